@@ -1,6 +1,7 @@
 """Pretrained networks that turn a picture into a grid of cells."""
 
 import itertools
+from typing import Any
 
 import torch
 import torchvision
@@ -10,19 +11,20 @@ from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from veilcap.errors import VeilcapError
 from veilcap.hub import hub_folder
-from veilcap.models.settings import ModelSettings
+from veilcap.models.settings import TRANSFORMERS, ModelSettings
 
 HUB_FILES = {
     "resnet18": ("timm/resnet18.a1_in1k", ["model.safetensors"]),
     "resnet50": ("timm/resnet50.a1_in1k", ["model.safetensors"]),
     "resnet101": ("timm/resnet101.a1_in1k", ["model.safetensors"]),
     "dinov2-small": ("facebook/dinov2-small", ["config.json", "model.safetensors"]),
+    "siglip-base": ("google/siglip-base-patch16-224", ["config.json", "model.safetensors"]),
 }
-MEAN, DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and deviation
 
 
 class Backbone(nn.Module):
-    """Pictures (B, 3, H, W) in [0, 1] to (B, summaries + cells, width): any class token, then the grid by rows."""
+    """Pictures (B, 3, H, W) in [0, 1] to (B, summaries + cells, width): any summary token, then the grid by rows."""
 
     mean: Tensor
     deviation: Tensor
@@ -30,17 +32,18 @@ class Backbone(nn.Module):
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
         self.name = f"{settings.backbone}-{settings.weights}"
-        self.summaries = int(settings.backbone == "dinov2-small")
+        self.summaries = int(settings.backbone in TRANSFORMERS)
         frozen = settings.trained == "none"
         with torch.random.fork_rng([]):  # a frozen backbone is not saved, so even a random one must be repeatable
             torch.default_generator.manual_seed(0)
-            build = {"dinov2-small": _dinov2, "tiny": _tiny}.get(settings.backbone, _resnet)
+            build = _transformer if self.summaries else _tiny if settings.backbone == "tiny" else _resnet
             self.network, self.width = build(settings)
         repeats = 2 if settings.streams == "six-channel" and not frozen else 1
         if repeats == 2:
             _widen(next(part for part in self.network.modules() if isinstance(part, nn.Conv2d)))
-        self.register_buffer("mean", torch.tensor(MEAN * repeats).view(-1, 1, 1), persistent=False)
-        self.register_buffer("deviation", torch.tensor(DEVIATION * repeats).view(-1, 1, 1), persistent=False)
+        mean, deviation = ((0.5,) * 3,) * 2 if settings.backbone == "siglip-base" else IMAGENET
+        self.register_buffer("mean", torch.tensor(mean * repeats).view(-1, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.tensor(deviation * repeats).view(-1, 1, 1), persistent=False)
         if frozen:
             _fold_batch_norms(self.network.eval())
         for name, part in self.network.named_children():
@@ -57,8 +60,11 @@ class Backbone(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         pictures = ((pictures - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
-        output = self.network(pictures)
-        return output.last_hidden_state if self.summaries else output.flatten(2).transpose(1, 2)
+        if not self.summaries:
+            return self.network(pictures).flatten(2).transpose(1, 2)
+        output = self.network(pictures, interpolate_pos_encoding=True)
+        cells = output.last_hidden_state  # DINOv2's begin with its class token; SigLIP pools its own afterwards
+        return torch.cat([output.pooler_output[:, None], cells], 1) if self.name.startswith("siglip") else cells
 
 
 def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
@@ -75,17 +81,17 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
     return network, resnet.fc.in_features
 
 
-def _dinov2(settings: ModelSettings) -> tuple[nn.Module, int]:
-    from transformers import Dinov2Config, Dinov2Model
+def _transformer(settings: ModelSettings) -> tuple[nn.Module, int]:
+    """Of SigLIP, only the half that reads pictures."""
+    import transformers
 
+    transformers.logging.disable_progress_bar()
+    transformers.logging.set_verbosity_error()  # or it would list the other half's weights as unused
+    kind: Any = transformers.Dinov2Model if settings.backbone == "dinov2-small" else transformers.SiglipVisionModel
     folder = hub_folder(*HUB_FILES[settings.backbone])
-    config = Dinov2Config.from_json_file(folder / "config.json")
-    if settings.weights == "random":
-        return Dinov2Model(config), config.hidden_size
-    from transformers.utils import logging
-
-    logging.disable_progress_bar()
-    return Dinov2Model.from_pretrained(folder, config=config), config.hidden_size
+    config = kind.config_class.from_pretrained(folder)
+    network = kind(config) if settings.weights == "random" else kind.from_pretrained(folder, config=config)
+    return network, config.hidden_size
 
 
 def _tiny(settings: ModelSettings) -> tuple[nn.Module, int]:

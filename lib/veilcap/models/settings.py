@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from veilcap.errors import UsageError
 
+TRANSFORMERS = ("dinov2-small", "siglip-base")
 CHOICES = {
-    "backbone": ("resnet18", "resnet50", "resnet101", "dinov2-small", "tiny"),
+    "backbone": ("resnet18", "resnet50", "resnet101", *TRANSFORMERS, "tiny"),
     "weights": ("hub", "torchvision", "random"),
     "streams": ("real", "imaginary", "six-channel", "dual"),
     "trained": ("none", "blocks-2-4", "all"),
@@ -68,5 +69,5 @@ class ModelSettings:
             raise UsageError("dropout and cell_dropout must be at least 0 and below 1")
         if not self.backbone.startswith("resnet") and self.trained == "blocks-2-4":
             raise UsageError(f"only a ResNet has blocks 2 to 4, and the backbone is {self.backbone}")
-        if self.backbone == "dinov2-small" and self.streams == "six-channel" and self.trained != "none":
-            raise UsageError("dinov2-small reads six channels only when it is frozen")
+        if self.backbone in TRANSFORMERS and self.streams == "six-channel" and self.trained != "none":
+            raise UsageError(f"{self.backbone} reads six channels only when it is frozen")

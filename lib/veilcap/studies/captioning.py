@@ -59,8 +59,8 @@ class Bench:
 
     def inputs(self, row: Row, model: Captioner, split: str) -> Images | Features:
         examples, regions = self.sources.corpus(row.corpus).splits[split], self.sources.regions(row.corpus, row.regions)
-        views = (row.cipher, *row.views) if split == "train" else (row.cipher,)
-        images = Images(examples, regions, views, row.model.size, self.seed, self.device)
+        views, each = ((row.cipher, *row.views), row.views_each) if split == "train" else ((row.cipher,), 1)
+        images = Images(examples, regions, views, row.model.size, self.seed, self.device, each, row.own_size)
         return Features(images, model) if model.encoder.frozen else images
 
     def checkpoint(self, row: Row, name: str) -> Path:

@@ -28,13 +28,13 @@ PROPOSED = {
         weight_decay=0.0, smoothing=0.0,
     ),
 }  # fmt: skip
-# Ours, not the paper's: DINOv2, trained on photos as `protect` leaves them, as they look once shrunk, and clear.
-DEFAULT_LIKELIHOOD = Row(regions="protect", cipher="aes-gcm", views=("clear+flip", "aes-shrunk")).but(
-    backbone="dinov2-small", streams="real", grid=16, encoder_layers=0, decoder_layers=3, feedforward=1024,
-    cell_dropout=0.7, max_length=20, epochs=9, average=0.998,
+# Ours, not the paper's: SigLIP, trained on photos as `protect` leaves them, as larger ones look once shrunk, and clear.
+DEFAULT_LIKELIHOOD = Row(regions="protect", cipher="aes-gcm", views=("aes-shrunk", "clear"), views_each=1, own_size=True).but(
+    backbone="siglip-base", streams="real", grid=14, encoder_layers=0, decoder_layers=3, feedforward=1024,
+    cell_dropout=0.7, max_length=20, length_penalty=1.0, epochs=8, average=0.998,
 )  # fmt: skip
 DEFAULT = DEFAULT_LIKELIHOOD.but(
-    start_from=DEFAULT_LIKELIHOOD, objective="self-critical", epochs=6, rate=1e-4, weight_decay=0.0
+    start_from=DEFAULT_LIKELIHOOD, objective="self-critical", epochs=3, rate=1e-4, weight_decay=0.0, temperature=0.5
 )
 DEMO_ROWS = ("real-only", "imaginary-only", "six-channel", "proposed", "original", "blocked", "full-drpe")
 

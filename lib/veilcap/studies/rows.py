@@ -42,6 +42,8 @@ class Row(Job):
     regions: str = "faces"
     cipher: str = "drpe"
     views: tuple[str, ...] = ()  # further ciphers that training mixes in; "clear+flip" also mirrors the photo
+    views_each: int = 0  # how many of those ciphers one photo takes in turn, which a frozen encoder pays for; 0 for all
+    own_size: bool = False  # encrypt at the photo's own size and then resize, as happens after `protect`
     min_count: int = 5  # a rarer word is unknown
     glove: str = "none"  # or "frozen" or "tuned": word embeddings that start from GloVe's
     model: ModelSettings = field(default_factory=ModelSettings)
@@ -52,6 +54,8 @@ class Row(Job):
         for cipher in self.ciphers:
             if cipher not in CIPHERS and not is_own(cipher):
                 raise UsageError(f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object")
+        if not 0 <= self.views_each <= len(self.ciphers):
+            raise UsageError(f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}")
         if self.regions not in REGIONS:
             raise UsageError(f"regions is {self.regions!r}, and must be one of {', '.join(REGIONS)}")
         if self.glove not in ("none", "frozen", "tuned"):
