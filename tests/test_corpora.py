@@ -165,3 +165,9 @@ def test_real_corpora(shared_data):
     assert list(map(len, names(load_corpus(shared_data, "coco")))) == [20, 10, 10]
     for file in (shared_data / "caption_formats").iterdir():
         assert all(row.photo.endswith(".jpg") and row.text for row in read_captions(file))
+
+
+def test_a_further_column_in_a_token_file_does_not_join_the_caption(tmp_path):
+    (path := tmp_path / "Flickr8k.token.txt").write_text("a.jpg#0\tA dog .\t\nb.jpg#0\tA cat .\tchecked\n")
+    with pytest.raises(VeilcapError, match="line 2: has a further column"):
+        read_captions(path)

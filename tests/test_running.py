@@ -14,6 +14,7 @@ import veilcap
 from veilcap.cli import main
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.studies import batch, parameters
+from veilcap.studies.lab import STUDIES
 from veilcap.studies.notebooks import open_lab
 
 DEFAULTS = 'profile = "demo"\ndata_dir = ""\ndevice = "cpu"\nseed = 0\nruns_dir = ""\n'
@@ -125,6 +126,13 @@ def test_a_wrong_call_exits_with_2_before_anything_runs(arguments, monkeypatch, 
 def test_a_dry_run_lists_the_rows_asked_for(monkeypatch, capsys):
     assert command(monkeypatch, "run", "--rows", "original", "blocked", "--dry-run") == 0
     assert {line.rpartition("/")[2] for line in capsys.readouterr().out.splitlines()} == {"original", "blocked"}
+
+
+def test_a_dry_run_keeps_to_the_studies_of_the_notebooks_named():
+    def studies(*notebooks):
+        return {row.partition("/")[0] for row in veilcap.run(notebooks, profile="cpu", rerun=True, dry_run=True)}
+
+    assert studies("06") == {"victims"} and studies("01") == set() and studies() == set(STUDIES)
 
 
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])

@@ -1,17 +1,21 @@
 import json
+import shutil
 import sys
 import types
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 import torch
 from filelock import FileLock
+from PIL import Image
 
 from veilcap.data.readers import load_corpus
+from veilcap.data.scenes import is_drawn
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import write_bytes
 from veilcap.models.checkpoints import SHIPPED, build_captioner, read_config, shipped_names
+from veilcap.photos import read_rgb
 from veilcap.plugins import code_digest
 from veilcap.regions.boxes import Box
 from veilcap.studies import lab as lab_module
@@ -167,3 +171,15 @@ def test_published_boxes_fit_any_size():
     assert all(0 <= a < c <= 1 and 0 <= b < d <= 1 for some in regions.values() for a, b, c, d in some)
     assert to_boxes([(0.25, 0.5, 0.5, 1)], 400, 100) == [Box(100, 50, 100, 50)]
     assert to_boxes([(0.5, 0.5, 0.501, 0.501)], 10, 10) == [Box(5, 5, 1, 1)]
+
+
+def test_photos_in_a_folder_named_scenes_are_not_taken_for_drawn_ones(scenes, tmp_path):
+    folder = shutil.copytree(scenes, tmp_path / "scenes")
+    for path in folder.glob("*.png"):
+        Image.fromarray(read_rgb(path)).save(path)
+    assert is_drawn(load_corpus(scenes)) and not is_drawn(load_corpus(folder))
+
+
+def test_a_photo_can_be_held_to_fewer_views(scenes, small_row):
+    images = replace(features(scenes, small_row, ("clear", "black", "grey"))[0].images, views_each=2)
+    assert [[images.view_of(photo, epoch) for epoch in range(4)] for photo in (0, 2)] == [[0, 1, 0, 1], [2, 0, 2, 0]]

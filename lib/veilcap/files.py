@@ -3,7 +3,7 @@
 import json
 import os
 import secrets
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -11,6 +11,9 @@ from typing import IO, Any
 import platformdirs
 
 from veilcap.errors import UsageError, VeilcapError
+
+PathLike = str | os.PathLike
+Paths = PathLike | Iterable[PathLike]
 
 
 def cache_dir() -> Path:

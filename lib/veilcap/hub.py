@@ -1,9 +1,28 @@
 """Pretrained models from the Hugging Face hub. One that was fetched before is used without asking the network."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 from veilcap.errors import VeilcapError
+
+IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the colours' means and deviations that most of them expect
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """While `transformers` loads a model: no bar, and no list of the weights that the model leaves unused."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
 
 
 def hub_folder(repository: str, files: Sequence[str]) -> Path:

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -17,7 +17,7 @@ from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from veilcap.colours import DISPLAY_P3, from_display_p3
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import write_bytes
+from veilcap.files import PathLike, Paths, write_bytes
 from veilcap.progress import log
 
 Chunk = tuple[bytes, bytes]  # a PNG chunk's type and data
@@ -86,7 +86,7 @@ class Photo:
         return replace(self, pixels=pixels)
 
 
-Source = str | os.PathLike | Image.Image | np.ndarray | Photo
+Source = PathLike | Image.Image | np.ndarray | Photo
 
 
 class NotAPicture(VeilcapError):
@@ -95,7 +95,7 @@ class NotAPicture(VeilcapError):
 
 def name_of(source: Source) -> str:
     """What a message calls this photo."""
-    return os.fspath(source) if isinstance(source, str | os.PathLike) else "the image"
+    return os.fspath(source) if isinstance(source, PathLike) else "the image"
 
 
 def read_photo(source: Source, turn: bool = True) -> Photo:
@@ -107,7 +107,7 @@ def read_photo(source: Source, turn: bool = True) -> Photo:
         return source
     if isinstance(source, np.ndarray):
         return _from_array(source)
-    if not isinstance(source, str | os.PathLike | Image.Image):
+    if not isinstance(source, PathLike | Image.Image):
         raise UsageError(f"a photo is a path, a PIL image or an array, not {type(source).__name__}")
     name = name_of(source)
     try:
@@ -132,14 +132,14 @@ def read_rgb(source: Source) -> np.ndarray:
     return read_photo(source).rgb
 
 
-def list_photos(paths: str | os.PathLike | Iterable[str | os.PathLike]) -> list[Path]:
+def list_photos(paths: Paths) -> list[Path]:
     """Each file once, with a folder replaced by the pictures directly in it, hidden files aside.
 
     A named file is listed whether or not it exists, so that it fails by itself when it is read.
     """
     suffixes = _suffixes()
     found: dict[str, Path] = {}
-    for path in map(Path, [paths] if isinstance(paths, str | os.PathLike) else paths):
+    for path in map(Path, [paths] if isinstance(paths, PathLike) else paths):
         inside = [path]
         if path.is_dir():
             visible = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
@@ -168,7 +168,7 @@ def encode_png(photo: Photo) -> bytes:
     return stream.getvalue()
 
 
-def write_png(path: str | os.PathLike, photo: Photo) -> None:
+def write_png(path: PathLike, photo: Photo) -> None:
     write_bytes(Path(path), encode_png(photo))
 
 

@@ -3,10 +3,13 @@
 import logging
 import sys
 import time
+import warnings
 from collections.abc import Iterable, Iterator
 from typing import TypeVar
 
 from tqdm import tqdm
+
+from veilcap.errors import VeilcapWarning
 
 T = TypeVar("T")
 log = logging.getLogger("veilcap")
@@ -24,6 +27,16 @@ def track(items: Iterable[T], label: str, total: int) -> Iterator[T]:
         if now - reported > SECONDS_BETWEEN_LINES:
             reported = now
             log.info("%s: %d of %d, %s left", label, done, total, time_left(now - started, done, total))
+
+
+def speak(layout: str = "%(message)s") -> None:
+    """Send the log and the warnings to standard error as plain lines, as a command or a notebook wants them."""
+    handler = logging.StreamHandler()
+    handler.setFormatter(logging.Formatter(layout, "%H:%M:%S"))
+    log.handlers, log.propagate = [handler], False
+    log.setLevel(logging.INFO)
+    warnings.simplefilter("always", VeilcapWarning)
+    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
 
 
 def time_left(seconds: float, done: int, total: int) -> str:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from veilcap.attacks.victims import Tokens, Victim
 from veilcap.errors import UsageError, VeilcapError
+from veilcap.hub import quietly
 from veilcap.photos import Photo
 
 PROMPT = "Describe this photo in one short sentence."
@@ -21,13 +22,11 @@ class HubVictim(Victim):
 
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import AutoModelForImageTextToText, AutoProcessor
-        from transformers.utils import logging
 
-        logging.disable_progress_bar()
-        logging.set_verbosity_error()
         try:
-            self.processor = AutoProcessor.from_pretrained(name)
-            network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+            with quietly():
+                self.processor = AutoProcessor.from_pretrained(name)
+                network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise UsageError(
@@ -90,7 +89,8 @@ class HubVictim(Victim):
         return [self.text(output[self.ids.shape[1] :].tolist()) for output in outputs]
 
     def _generate(self, beam: int, **inputs: Tensor) -> Tensor:
-        return self.network.generate(**inputs, num_beams=beam, do_sample=False, max_new_tokens=MAX_NEW_TOKENS)[0]
+        with quietly():
+            return self.network.generate(**inputs, num_beams=beam, do_sample=False, max_new_tokens=MAX_NEW_TOKENS)[0]
 
     def _inputs(self, picture: np.ndarray) -> Any:
         return self.processor(text=self.prompt, images=[Image.fromarray(picture)], return_tensors="pt").to(self.device)

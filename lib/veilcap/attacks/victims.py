@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD
 from veilcap.errors import UsageError
+from veilcap.files import PathLike
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import CONFIG, load_captioner, pick_device
 from veilcap.models.decoding import NEVER_SAID, beam_search, describe
@@ -91,7 +92,7 @@ class OwnVictim(Victim):
         return describe(self.captioner, stacked([photo_image(photo, self.size) for photo in photos]), beam)
 
 
-def load_victim(model: str | os.PathLike[str] | Captioner | Victim, device: str | torch.device = "auto") -> Victim:
+def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:
     """A shipped captioner's name, a checkpoint's folder, a loaded captioner, or a hub model's name or folder."""
     if isinstance(model, Victim):
         return model

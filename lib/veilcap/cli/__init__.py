@@ -1,12 +1,11 @@
 """The `veilcap` command. Each module here adds one group of commands, and imports its verbs only when one runs."""
 
-import logging
 import sys
-import warnings
 
 import typer
 
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.errors import UsageError, VeilcapError
+from veilcap.progress import speak
 
 
 def _application() -> typer.Typer:
@@ -27,12 +26,7 @@ def _application() -> typer.Typer:
 
 def main() -> None:
     """Exit with 0 if all was done, 1 if an input failed or a goal was missed, and 2 for a wrong call."""
-    log = logging.getLogger("veilcap")
-    log.addHandler(logging.StreamHandler())
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    warnings.simplefilter("always", VeilcapWarning)
-    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+    speak()
     try:
         _application()(prog_name="veilcap")
     except (VeilcapError, OSError) as error:

@@ -54,6 +54,8 @@ def _from_lines(path: Path, text: str, start: int, row: re.Pattern[str], form: s
     # These formats quote nothing: a quotation mark belongs to the caption, so a CSV reader would misread them.
     for number, line in enumerate(text[start:].split("\n"), text.count("\n", 0, start) + 1):
         if match := row.fullmatch(line):
+            if "\t" in (match[2] or "").strip():
+                raise VeilcapError(f"{path}, line {number}: has a further column after the caption; expected {form}")
             yield Caption(match[1].strip(), _tidy(match[2] or ""))
         elif line.strip(" \t|"):
             raise VeilcapError(f"{path}, line {number}: expected {form}")

@@ -68,6 +68,14 @@ def draw_scenes(folder: str | Path, count: int, seed: int, size: int = 64) -> Co
         return load_corpus(table)
 
 
+def is_drawn(corpus: Corpus) -> bool:
+    """Whether these are our scenes. Their files say so, since a corpus of photos may have the same name."""
+    if corpus.name != "scenes" or corpus.test[0].path.suffix != ".png":
+        return False
+    with Image.open(corpus.test[0].path) as picture:
+        return "faces" in picture.info
+
+
 def face_boxes(example: Example) -> list[Box]:
     """The box around the scene's drawn face, if it has one. The picture's file carries it."""
     with Image.open(example.path) as picture:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import IO
 
 from veilcap.errors import VeilcapError
+from veilcap.files import PathLike
 from veilcap.photos import MAX_PIXELS, Chunk
 from veilcap.regions.boxes import MAX_BOXES, Box
 
@@ -92,7 +93,7 @@ def split(payload: bytes) -> tuple[Chunk, ...]:
     return tuple((CHUNK_TYPE, payload[start : start + MAX_CHUNK]) for start in range(0, len(payload), MAX_CHUNK))
 
 
-def read_payload(path: str | os.PathLike) -> bytes | None:
+def read_payload(path: PathLike) -> bytes | None:
     """The data of a file's chunks, joined; None if it is not a PNG or has none. Every chunk's CRC is checked."""
     name = os.fspath(path)
     try:

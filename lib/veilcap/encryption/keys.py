@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilcap.errors import UsageError
-from veilcap.files import make_folder
+from veilcap.files import PathLike, make_folder
 
 KEY_BYTES = 32
 _PREFIX = "VEILCAP-KEY-1-"
@@ -32,7 +32,7 @@ class Key:
         return cls(secrets.token_bytes(KEY_BYTES))
 
     @classmethod
-    def load(cls, path: str | os.PathLike) -> "Key":
+    def load(cls, path: PathLike) -> "Key":
         if _PREFIX in str(path).upper():
             raise UsageError("give the path of the key file, not the key itself")
         try:
@@ -44,7 +44,7 @@ class Key:
             raise UsageError(f"{path}: not a key file; `veilcap keygen` makes one")
         return cls(bytes.fromhex(found[0].decode()))
 
-    def save(self, path: str | os.PathLike) -> None:
+    def save(self, path: PathLike) -> None:
         """Write a new file that only its owner can read. Losing a key loses its photos, so nothing is replaced."""
         path = Path(path)
         make_folder(path.parent)

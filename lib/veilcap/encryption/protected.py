@@ -1,6 +1,5 @@
 """A protected photo, and what can be read from it without the key."""
 
-import os
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
@@ -10,6 +9,7 @@ from PIL import Image
 from veilcap.encryption import container
 from veilcap.encryption.container import Header, damaged
 from veilcap.errors import VeilcapError
+from veilcap.files import PathLike
 from veilcap.photos import Chunk, Photo, Source, name_of, read_photo
 from veilcap.regions.boxes import Box, union
 
@@ -76,7 +76,7 @@ def open_photo(source: Source) -> Photo:
 
 
 def _payload(source: Source) -> bytes | None:
-    if isinstance(source, str | os.PathLike):
+    if isinstance(source, PathLike):
         return container.read_payload(source)
     if isinstance(source, Image.Image) and source.format == "PNG":
         read_photo(source)  # Pillow meets the chunks only after the pixels

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from veilcap.errors import VeilcapError
-from veilcap.hub import hub_folder
+from veilcap.hub import IMAGENET, hub_folder, quietly
 from veilcap.models.settings import TRANSFORMERS, ModelSettings
 
 HUB_FILES = {
@@ -20,7 +20,6 @@ HUB_FILES = {
     "dinov2-small": ("facebook/dinov2-small", ["config.json", "model.safetensors"]),
     "siglip-base": ("google/siglip-base-patch16-224", ["config.json", "model.safetensors"]),
 }
-IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # each colour's mean and deviation
 
 
 class Backbone(nn.Module):
@@ -85,12 +84,11 @@ def _transformer(settings: ModelSettings) -> tuple[nn.Module, int]:
     """Of SigLIP, only the half that reads pictures."""
     import transformers
 
-    transformers.logging.disable_progress_bar()
-    transformers.logging.set_verbosity_error()  # or it would list the other half's weights as unused
     kind: Any = transformers.Dinov2Model if settings.backbone == "dinov2-small" else transformers.SiglipVisionModel
     folder = hub_folder(*HUB_FILES[settings.backbone])
-    config = kind.config_class.from_pretrained(folder)
-    network = kind(config) if settings.weights == "random" else kind.from_pretrained(folder, config=config)
+    with quietly():
+        config = kind.config_class.from_pretrained(folder)
+        network = kind(config) if settings.weights == "random" else kind.from_pretrained(folder, config=config)
     return network, config.hidden_size
 
 

@@ -1,7 +1,6 @@
 """Building, saving and loading captioners. A checkpoint is a folder of safetensors and JSON: never a pickle."""
 
 import json
-import os
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from veilcap.data.vocabulary import MARKS, Vocabulary
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import write_bytes, write_json
+from veilcap.files import PathLike, write_bytes, write_json
 from veilcap.models.captioner import Captioner
 from veilcap.models.recurrent import FC, Att2in, ShowAttendTell
 from veilcap.models.settings import ModelSettings
@@ -82,7 +81,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     return config
 
 
-def load_captioner(model: str | os.PathLike[str] = "default", device: str | torch.device = "auto") -> Captioner:
+def load_captioner(model: PathLike = "default", device: str | torch.device = "auto") -> Captioner:
     """A shipped captioner by its name, or a checkpoint by its folder, in evaluation mode."""
     model = DEFAULT if model == "default" else model
     folder = SHIPPED / model if model in shipped_names() else Path(model)

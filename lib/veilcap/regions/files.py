@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.files import PathLike
 from veilcap.regions.boxes import Box
 from veilcap.tabular import heading, read_table, read_text
 
@@ -43,7 +44,7 @@ def as_box(given: BoxLike) -> Box:
     return Box.around(x, y, x + w, y + h)
 
 
-def read_regions(path: str | os.PathLike) -> Regions:
+def read_regions(path: PathLike) -> Regions:
     """Read a JSON or CSV file. Anything in it that is not clearly a box is an error: a skipped box is a leak."""
     path = Path(path)
     if path.is_file() and path.stat().st_size > MAX_FILE_BYTES:

@@ -8,12 +8,12 @@ import torch
 from PIL import Image
 
 from veilcap.errors import VeilcapError
+from veilcap.hub import IMAGENET, quietly
 from veilcap.regions.boxes import Box
 
 MODEL = "facebook/detr-resnet-50"
 THRESHOLD = 0.7
 SHORTEST, LONGEST = 256, 1024  # the longer side is brought into this range; time grows with the area
-_MEAN, _STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 
 
 def find_people(rgb: np.ndarray, threshold: float = THRESHOLD) -> list[Box]:
@@ -22,7 +22,8 @@ def find_people(rgb: np.ndarray, threshold: float = THRESHOLD) -> list[Box]:
     scale = min(max(height, width, SHORTEST), LONGEST) / max(height, width)
     size = max(round(width * scale), 32), max(round(height * scale), 32)
     pixels = torch.from_numpy(np.array(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR)))
-    pixels = (pixels / 255 - torch.tensor(_MEAN)) / torch.tensor(_STD)
+    mean, deviation = torch.tensor(IMAGENET)
+    pixels = (pixels / 255 - mean) / deviation
     model = _model()
     with torch.inference_mode():
         output = model(pixel_values=pixels.permute(2, 0, 1)[None])
@@ -39,16 +40,9 @@ def find_people(rgb: np.ndarray, threshold: float = THRESHOLD) -> list[Box]:
 @functools.cache
 def _model() -> Any:
     from transformers import DetrForObjectDetection
-    from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
-    logging.set_verbosity_error()  # it would list the checkpoint's unused BatchNorm counters
-    logging.disable_progress_bar()
     try:
-        return DetrForObjectDetection.from_pretrained(MODEL).eval()
+        with quietly():
+            return DetrForObjectDetection.from_pretrained(MODEL).eval()
     except OSError as error:
         raise VeilcapError(f"cannot get the people detector, {MODEL}: {str(error).splitlines()[0]}") from error
-    finally:
-        logging.set_verbosity(verbosity)
-        if bars:
-            logging.enable_progress_bar()

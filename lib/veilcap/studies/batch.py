@@ -1,6 +1,7 @@
 """Finding the course's notebooks, and executing one with papermill."""
 
 import os
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any
@@ -34,11 +35,19 @@ def find(name: str | Path) -> Path | None:
 
 def declared(path: Path) -> dict[str, Any]:
     """The notebook's parameters with their defaults."""
+    return next((literals(cell.source) for cell in _code(path) if "parameters" in cell.metadata.get("tags", ())), {})
+
+
+def studies(path: Path) -> set[str]:
+    """The studies that the notebook runs by name."""
+    return {name for cell in _code(path) for name in re.findall(r"""lab\.run\(\s*["'](\w+)""", cell.source)}
+
+
+def _code(path: Path) -> list[Any]:
     try:
-        cells = nbformat.read(path, as_version=4).cells
+        return [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
     except (ValueError, AttributeError, nbformat.ValidationError) as error:
         raise UsageError(f"{path}: not a notebook") from error
-    return next((literals(cell.source) for cell in cells if "parameters" in cell.metadata.get("tags", ())), {})
 
 
 class _OwnKernel(AsyncKernelManager):

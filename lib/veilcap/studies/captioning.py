@@ -11,6 +11,7 @@ import torch
 from filelock import FileLock
 
 from veilcap.data.glove import read_glove
+from veilcap.data.scenes import is_drawn
 from veilcap.data.vocabulary import MARKS, Vocabulary, words
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.captions import score_captions
@@ -60,7 +61,7 @@ class Bench:
     def inputs(self, row: Row, model: Captioner, split: str) -> Images | Features:
         examples, regions = self.sources.corpus(row.corpus).splits[split], self.sources.regions(row.corpus, row.regions)
         views, each = ((row.cipher, *row.views), row.views_each) if split == "train" else ((row.cipher,), 1)
-        images = Images(examples, regions, views, row.model.size, self.seed, self.device, each, row.own_size)
+        images = Images(examples, regions, views, row.model.size, self.seed, self.device, each)
         return Features(images, model) if model.encoder.frozen else images
 
     def checkpoint(self, row: Row, name: str) -> Path:
@@ -128,7 +129,7 @@ def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -
     test = bench.inputs(row, model, "test")
     started, references = time.monotonic(), {example.name: example.captions for example in test.examples}
     captions = caption_all(model, test, row.training.beam)
-    use_java = bench.sources.corpus(row.corpus).name != "scenes"  # METEOR would take longer than their training
+    use_java = not is_drawn(bench.sources.corpus(row.corpus))  # METEOR would take longer than their training
     scores, regions = score_captions(captions, references, use_java), bench.sources.regions(row.corpus, row.regions)
     timings = summary["timings"] | {
         "testing": round(time.monotonic() - started + (test.seconds() if isinstance(test, Features) else 0), 1)

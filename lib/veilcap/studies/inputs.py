@@ -14,7 +14,7 @@ from veilcap.data.corpus import Example
 from veilcap.encryption.ciphers import CIPHERS, as_channels
 from veilcap.errors import VeilcapError
 from veilcap.models.captioner import Captioner
-from veilcap.models.encoder import resize, to_image
+from veilcap.models.encoder import to_image
 from veilcap.photos import read_rgb
 from veilcap.plugins import resolve
 from veilcap.progress import track
@@ -29,17 +29,14 @@ def study_key(seed: int) -> bytes:
 
 
 class Photos(Dataset[Tensor]):
-    """The examples' photos as 8-bit (3, size, size), which is what the ciphers work on. Size 0 keeps their own."""
+    """The examples' photos as 8-bit (3, size, size), which is what the ciphers work on."""
 
     def __init__(self, examples: Sequence[Example], size: int) -> None:
         self.paths: list[Path] = [example.path for example in examples]
         self.size = size
 
     def __getitem__(self, index: int) -> Tensor:
-        pixels = read_rgb(self.paths[index])
-        return (
-            (to_image(pixels, self.size) * 255).round().byte() if self.size else torch.tensor(pixels).permute(2, 0, 1)
-        )
+        return (to_image(read_rgb(self.paths[index]), self.size) * 255).round().byte()
 
 
 @dataclass
@@ -53,21 +50,19 @@ class Images:
     seed: int
     device: torch.device
     views_each: int = 0  # as in `Row`
-    own_size: bool = False
     workers: int | None = None  # that read photos; by default some for a GPU, and none for a CPU, whose cores are busy
 
     def batches(self, plan: Sequence[Sequence[int]], epoch: int = 0) -> Iterator[Tensor]:
         on_gpu = self.device.type == "cuda"
         loader = DataLoader(
-            Photos(self.examples, 0 if self.own_size else self.size),
-            collate_fn=list,
+            Photos(self.examples, self.size),
             batch_sampler=[list(photos) for photos in plan],
             num_workers=min(os.cpu_count() or 1, 8) * on_gpu if self.workers is None else self.workers,
             pin_memory=on_gpu,
             generator=torch.Generator(),  # or it would take a number from the step's random stream
         )
         for photos, pixels in zip(plan, loader, strict=True):
-            images = (image.to(self.device, non_blocking=True).float() / 255 for image in pixels)
+            images = pixels.to(self.device, non_blocking=True).float() / 255
             yield torch.stack([self.encrypt(image, photo, epoch) for image, photo in zip(images, photos, strict=True)])
 
     @property
@@ -79,14 +74,14 @@ class Images:
 
     def encrypt(self, image: Tensor, photo: int, epoch: int = 0) -> Tensor:
         name, view = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
-        cipher, boxes = view.removesuffix("+flip"), to_boxes(self.regions[name], image.shape[2], image.shape[1])
+        cipher, boxes = view.removesuffix("+flip"), to_boxes(self.regions[name], self.size, self.size)
         if boxes:
             nonce = hashlib.sha256(name.encode()).digest()[:12]
             result = (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, study_key(self.seed), nonce)
             if not isinstance(result, Tensor) or result.shape != image.shape or not result.isfinite().all():
                 raise VeilcapError(f"the cipher {cipher} must return a finite tensor of the image's shape ({name})")
             image = result
-        channels = resize(as_channels(image).float()[None], self.size, self.size)[0]
+        channels = as_channels(image).float()
         return channels.flip(-1) if view.endswith("+flip") else channels
 
 

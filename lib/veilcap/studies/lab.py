@@ -18,12 +18,12 @@ from veilcap.studies import attacking, audit, captioning, paper1, paper2, timing
 from veilcap.studies.captioning import Bench, matches
 from veilcap.studies.records import (
     Record,
+    head,
     load_records,
-    provenance,
     published,
     published_dir,
     read_record,
-    split_seed,
+    seeded,
     write_record,
 )
 from veilcap.studies.rows import Job, Row
@@ -103,7 +103,7 @@ class Lab:
         while waiting:
             before, waiting = waiting, [name for name in waiting if not self._try(study, name, chosen[name])]
             time.sleep(5 if waiting == before else 0)
-        found = {self._place(name)[0]: self._record(study, name, row) for name, row in chosen.items()}
+        found = {seeded(name, self.seed)[0]: self._record(study, name, row) for name, row in chosen.items()}
         return {name: record for name, record in found.items() if record}
 
     def run_one(self, study: str, name: str) -> Record:
@@ -165,8 +165,8 @@ class Lab:
         try:
             if self.rerun or not self._record(study, name, row):
                 log.info("%s/%s", study, path.stem)
-                head = {"profile": self.profile, "study": study, "row": path.stem, **provenance(str(bench.device))}
-                write_record(path, head | identity | STUDIES[study].measure(row, bench, path.stem))
+                first = head(self.profile, study, path.stem, bench.device)
+                write_record(path, first | identity | STUDIES[study].measure(row, bench, path.stem))
                 self._done.add(path)
         finally:
             lock.release()
@@ -180,21 +180,15 @@ class Lab:
                 try:
                     identity = self._bench(name).identity(row, STUDIES[study].revision)
                 except UsageError:  # the data is not at hand, which only running the row would need
-                    identity = {"seed": self._place(name)[1], "revision": STUDIES[study].revision}
+                    identity = {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision}
                 if matches(record := read_record(path), identity, row):
                     return record
         return None
 
-    def _place(self, name: str) -> tuple[str, int]:
-        """A row's record name and seed. "blocked-seed1" is "blocked" with the next seed."""
-        base, repeat = split_seed(name)
-        seed = self.seed + repeat
-        return f"{base}-seed{seed}" if seed else base, seed
-
     def _path(self, study: str, name: str) -> Path:
-        return self.folder / "records" / study / f"{self._place(name)[0]}.json"
+        return self.folder / "records" / study / f"{seeded(name, self.seed)[0]}.json"
 
     def _bench(self, name: str) -> Bench:
         return Bench(
-            self.sources, pick_device(self.device), self._place(name)[1], self.folder / "checkpoints", self.rerun
+            self.sources, pick_device(self.device), seeded(name, self.seed)[1], self.folder / "checkpoints", self.rerun
         )

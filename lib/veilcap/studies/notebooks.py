@@ -1,9 +1,6 @@
 """The first call of every notebook."""
 
-import logging
 import random
-import sys
-import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,8 +9,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import torch
 
-from veilcap.errors import VeilcapWarning
-from veilcap.progress import log
+from veilcap.progress import speak
 from veilcap.studies import parameters, style
 from veilcap.studies.lab import Lab
 
@@ -27,7 +23,7 @@ def start(namespace: Mapping[str, Any]) -> Lab:
     torch.manual_seed(lab.seed)
     plt.switch_backend(plt.get_backend())  # until its backend is loaded, a notebook shows a Figure as text
     style.use()
-    _log_lines()
+    speak("%(asctime)s %(message)s")
     return lab
 
 
@@ -54,13 +50,3 @@ def _default_runs_dir() -> Path:
     """JupyterLab works in the notebook's folder and papermill in the caller's: both share the project's runs."""
     here = Path.cwd()
     return Path("../runs" if here.name == "notebooks" and (here.parent / "pyproject.toml").exists() else "runs")
-
-
-def _log_lines() -> None:
-    handler = logging.StreamHandler()
-    handler.setFormatter(logging.Formatter("%(asctime)s %(message)s", "%H:%M:%S"))
-    log.handlers = [handler]
-    log.setLevel(logging.INFO)
-    log.propagate = False
-    warnings.simplefilter("always", VeilcapWarning)
-    warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)

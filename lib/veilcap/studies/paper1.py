@@ -29,7 +29,7 @@ PROPOSED = {
     ),
 }  # fmt: skip
 # Ours, not the paper's: SigLIP, trained on photos as `protect` leaves them, as larger ones look once shrunk, and clear.
-DEFAULT_LIKELIHOOD = Row(regions="protect", cipher="aes-gcm", views=("aes-shrunk", "clear"), views_each=1, own_size=True).but(
+DEFAULT_LIKELIHOOD = Row(regions="protect", cipher="aes-gcm", views=("aes-shrunk", "clear"), views_each=1).but(
     backbone="siglip-base", streams="real", grid=14, encoder_layers=0, decoder_layers=3, feedforward=1024,
     cell_dropout=0.7, max_length=20, length_penalty=1.0, epochs=8, average=0.998,
 )  # fmt: skip

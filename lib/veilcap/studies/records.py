@@ -30,6 +30,16 @@ def split_seed(name: str) -> tuple[str, int]:
     return (name[: found.start()], int(found[1])) if found else (name, 0)
 
 
+def seeded(name: str, seed: int) -> tuple[str, int]:
+    """A row's record name and seed in a run with this seed. "blocked-seed1" is "blocked" with the next seed."""
+    base, repeat = split_seed(name)
+    return f"{base}-seed{seed + repeat}" if seed + repeat else base, seed + repeat
+
+
+def head(profile: str, study: str, row: str, device: object, processes: int = 1) -> Record:
+    return {"profile": profile, "study": study, "row": row, **provenance(str(device), processes)}
+
+
 def provenance(device: str, processes: int = 1) -> Record:
     """The fields that say what made a record."""
     import torch

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from veilcap.data.corpus import Corpus, Example
+from veilcap.data.scenes import face_boxes, is_drawn
 from veilcap.files import cache_dir, write_bytes
 from veilcap.photos import read_rgb
 from veilcap.progress import track
@@ -32,9 +33,7 @@ def corpus_regions(corpus: Corpus, kind: str) -> dict[str, list[Edges]]:
     examples = [example for split in corpus.splits.values() for example in split]
     if kind in ("none", "whole"):
         return {example.name: [(0, 0, 1, 1)] if kind == "whole" else [] for example in examples}
-    if corpus.name == "scenes":
-        from veilcap.data.scenes import face_boxes
-
+    if is_drawn(corpus):
         return {e.name: [to_edges(box, read_rgb(e.path)) for box in face_boxes(e)] for e in examples}
     known = read_regions(PUBLISHED / f"{corpus.name}-{kind}.json")
     if any(example.name not in known for example in examples):

@@ -43,7 +43,6 @@ class Row(Job):
     cipher: str = "drpe"
     views: tuple[str, ...] = ()  # further ciphers that training mixes in; "clear+flip" also mirrors the photo
     views_each: int = 0  # how many of those ciphers one photo takes in turn, which a frozen encoder pays for; 0 for all
-    own_size: bool = False  # encrypt at the photo's own size and then resize, as happens after `protect`
     min_count: int = 5  # a rarer word is unknown
     glove: str = "none"  # or "frozen" or "tuned": word embeddings that start from GloVe's
     model: ModelSettings = field(default_factory=ModelSettings)

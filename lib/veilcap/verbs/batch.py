@@ -1,6 +1,5 @@
 """Many photos: where each one's output goes, and working through them so that one failure stops nothing."""
 
-import logging
 import multiprocessing
 import os
 import signal
@@ -20,11 +19,11 @@ from tqdm import tqdm
 
 from veilcap.encryption.keys import holds_key
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.files import PathLike
 from veilcap.photos import Source
-from veilcap.progress import track
+from veilcap.progress import log, track
 
 T = TypeVar("T")
-log = logging.getLogger("veilcap")
 PHOTOS_PER_PROCESS = 3  # fewer do not repay starting one
 _OTHER_PICTURES = (".jpg", ".jpeg", ".webp", ".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp", ".gif")
 
@@ -61,7 +60,7 @@ class Outcome(Generic[T]):
 
 
 def plan(
-    photos: Sequence[Path], output: str | os.PathLike, force: bool = False, other_inputs: Iterable[Path] = ()
+    photos: Sequence[Path], output: PathLike, force: bool = False, other_inputs: Iterable[Path] = ()
 ) -> dict[Path, Target]:
     """`output/<stem>.png` for each photo, numbered where stems clash; or for one photo, `output` if it ends in .png."""
     output = Path(output)
@@ -79,7 +78,7 @@ def plan(
     return {photo: Target(path, force, _identity(path) in inputs) for photo, path in zip(photos, paths, strict=True)}
 
 
-def target_for(photo: Source, output: str | os.PathLike | None, force: bool, *other_inputs: object) -> Target | None:
+def target_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Target | None:
     """`plan` for one photo, which may be in memory. Without an output there is no target."""
     if output is None:
         return None
@@ -91,7 +90,7 @@ def target_for(photo: Source, output: str | os.PathLike | None, force: bool, *ot
 
 
 def files_among(*arguments: object) -> list[Path]:
-    return [Path(argument) for argument in arguments if isinstance(argument, str | os.PathLike)]
+    return [Path(argument) for argument in arguments if isinstance(argument, PathLike)]
 
 
 def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) -> Iterator[Outcome[T]]:

@@ -1,8 +1,7 @@
 """`caption`, for one photo and for files and folders. It never needs the key."""
 
-import os
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,13 +11,14 @@ from torch import Tensor
 from veilcap.attacks.victims import OwnVictim, Victim, load_victim
 from veilcap.encryption.protected import open_photo
 from veilcap.errors import VeilcapWarning
+from veilcap.files import PathLike, Paths
 from veilcap.models.captioner import Captioner
 from veilcap.models.decoding import describe
 from veilcap.models.encoder import photo_image, stacked
 from veilcap.photos import Source, list_photos
 from veilcap.verbs.batch import Outcome, run
 
-Model = str | os.PathLike[str] | Captioner
+Model = PathLike | Captioner
 PHOTOS_AT_ONCE = 16
 
 
@@ -32,7 +32,7 @@ def caption(photo: Source, model: Model = "default", *, beam: int = 3, device: s
 
 
 def caption_files(
-    photos: str | os.PathLike[str] | Iterable[str | os.PathLike[str]],
+    photos: Paths,
     model: Model = "default",
     *,
     beam: int = 3,

@@ -1,7 +1,6 @@
 """`cloak`, for one photo and for files and folders."""
 
 import io
-import os
 import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator
@@ -19,12 +18,11 @@ from veilcap.attacks.wordlists import similar
 from veilcap.encryption.protected import ProtectedPhoto, open_photo
 from veilcap.errors import UsageError, VeilcapWarning
 from veilcap.evaluation.attacks import psnr
-from veilcap.files import write_bytes
+from veilcap.files import PathLike, Paths, write_bytes
 from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
 from veilcap.verbs.batch import Outcome, Target, plan, run, target_for, warn_of_losses
 from veilcap.verbs.captioning import Model
 
-PathLike = str | os.PathLike[str]
 Words = str | Iterable[str]
 
 
@@ -72,7 +70,7 @@ def cloak(
 
 
 def cloak_files(
-    photos: PathLike | Iterable[PathLike],
+    photos: Paths,
     output: PathLike,
     goal: Goal,
     settings: AttackSettings,

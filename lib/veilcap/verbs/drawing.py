@@ -1,10 +1,10 @@
 """Drawing every table and figure from records."""
 
 import json
-import os
 from pathlib import Path
 
 from veilcap.errors import UsageError, VeilcapError
+from veilcap.files import PathLike
 from veilcap.studies.figures.exhibits import STUDIES, draw_all
 from veilcap.studies.records import Record, published_dir, read_record
 
@@ -12,7 +12,7 @@ _PROFILES = ("cpu", "paper", "demo")
 _FIELDS = {"profile", "study", "seed", "data", "settings", "scores"}
 
 
-def figures(records: str | os.PathLike[str] | None = None, output: str | os.PathLike[str] | None = None) -> list[Path]:
+def figures(records: PathLike | None = None, output: PathLike | None = None) -> list[Path]:
     """Write the tables, the figures and their index, and return the paths.
 
     `records` is a runs folder or any folder of records; the default is the published ones. `output` defaults to

@@ -1,7 +1,6 @@
 """`keygen`, `detect`, `protect` and `reveal`: each for one photo, and with `_files` for files and folders."""
 
 import numbers
-import os
 import warnings
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -13,14 +12,13 @@ from veilcap.encryption.keys import Key
 from veilcap.encryption.protected import ProtectedPhoto, open_photo
 from veilcap.encryption.sealing import NoRegions, check_cipher, seal, unseal
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.files import PathLike, Paths
 from veilcap.photos import NotAPicture, Photo, Source, list_photos, name_of, read_photo, write_png
 from veilcap.regions import detectors
 from veilcap.regions.boxes import Box, outlined
 from veilcap.regions.files import BoxLike, as_box, assign, read_regions
 from veilcap.verbs.batch import Outcome, Target, files_among, plan, run, target_for, warn_of_losses
 
-PathLike = str | os.PathLike
-Paths = PathLike | Iterable[PathLike]
 Kinds = str | Iterable[str]
 DRPE_WARNING = "DRPE is for study, not for secrets: it gives away the energy of each channel in each region"
 

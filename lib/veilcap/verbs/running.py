@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from veilcap.errors import UsageError
-from veilcap.files import write_json
+from veilcap.files import PathLike, Paths, write_json
 from veilcap.progress import log
 from veilcap.studies.notebooks import open_lab, row_names
 
@@ -20,11 +20,9 @@ try:
 except ModuleNotFoundError as error:
     raise UsageError(f"running notebooks needs {error.name}: install veilcap with its 'notebooks' extra") from error
 
-PathLike = str | os.PathLike[str]
-
 
 def run(
-    notebooks: PathLike | Iterable[PathLike] = (),
+    notebooks: Paths = (),
     *,
     profile: str = "demo",
     data: PathLike | None = None,
@@ -41,7 +39,7 @@ def run(
     interruption, the same call skips the notebooks that it had finished.
     """
     wanted = list(row_names(rows))
-    paths = _chosen([notebooks] if isinstance(notebooks, str | os.PathLike) else list(notebooks), bool(wanted))
+    paths = _chosen([notebooks] if isinstance(notebooks, PathLike) else list(notebooks), bool(wanted))
     values = {
         "profile": profile,
         "data_dir": os.fspath(data or ""),
@@ -53,7 +51,8 @@ def run(
     }
     lab = open_lab(values)
     if dry_run:
-        return lab.pending()
+        studies = {study for path in paths for study in batch.studies(path)}
+        return [row for row in lab.pending() if row.partition("/")[0] in studies]
     if wanted and not any("rows" in batch.declared(path) for path in paths):
         raise UsageError("rows were named, but none of the notebooks takes rows")
 

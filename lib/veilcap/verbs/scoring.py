@@ -1,6 +1,5 @@
 """`score`: captions against references, from files or from memory."""
 
-import os
 import unicodedata
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -10,8 +9,9 @@ from veilcap.data.caption_files import Caption, read_captions
 from veilcap.data.readers import folder_captions
 from veilcap.errors import VeilcapError
 from veilcap.evaluation.captions import score_captions
+from veilcap.files import PathLike
 
-Captions = str | os.PathLike[str] | Mapping[Any, str | Sequence[str]]
+Captions = PathLike | Mapping[Any, str | Sequence[str]]
 
 
 def score(results: Captions, references: Captions) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """`train`, `publish` and `fetch`: the work on studies that needs no notebook."""
 
-import os
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -10,6 +9,7 @@ import yaml
 
 from veilcap.data import downloads
 from veilcap.errors import UsageError
+from veilcap.files import PathLike
 from veilcap.hub import hub_folder
 from veilcap.models.backbones import HUB_FILES
 from veilcap.models.checkpoints import pick_device
@@ -23,8 +23,7 @@ from veilcap.studies.rows import Row, changed
 from veilcap.tabular import read_text
 from veilcap.training import processes
 
-PathLike = str | os.PathLike[str]
-MODEL_MEGABYTES = {"resnet18": 47, "resnet50": 102, "dinov2-small": 88, "people": 167}
+MODEL_MEGABYTES = {"resnet18": 47, "resnet50": 102, "siglip-base": 813, "people": 167}
 
 
 def train(
@@ -42,19 +41,15 @@ def train(
     """
     lab, folder = Lab(profile, None if data is None else Path(data), device, seed), Path(output)
     named = paper1.rows(profile) | victims.rows(profile)
-    name = "own" if isinstance(row, Row) else Path(row).stem
     if isinstance(row, str) and row in named:
-        seed += records.split_seed(row)[1]
+        name, seed = records.seeded(row, seed)
+    else:
+        name = ("own" if isinstance(row, Row) else Path(row).stem) + (f"-seed{seed}" if seed else "")
     chosen = row if isinstance(row, Row) else named[row] if row in named else _read_row(Path(row), named)
     with processes.joined(pick_device(device)) as own_device:
         bench = Bench(lab.sources, own_device, seed, folder / "earlier")
         study = "victims" if row in victims.rows(profile) else "captioning"
-        head = {
-            "profile": profile,
-            "study": study,
-            "row": name,
-            **records.provenance(str(own_device), processes.count()),
-        }
+        head = records.head(profile, study, name, own_device, processes.count())
         record = head | bench.identity(chosen) | measure_row(chosen, bench, name, folder)
         if processes.rank() == 0:
             records.write_record(folder / RECORD, record)
