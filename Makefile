@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: run test lint lab figures notebooks
+.PHONY: run test lint lab figures notebooks bench
 
 run: .venv/installed
 	$(BIN)/veilcap run $(ARGS)
@@ -23,6 +23,14 @@ figures: .venv/installed
 
 notebooks: .venv/installed
 	$(BIN)/python tools/refresh_notebooks.py $(ARGS)
+
+bench: .venv/installed runs/deface/installed
+	$(BIN)/python benchmarks/speed.py --deface runs/deface/bin $(ARGS)
+
+runs/deface/installed: benchmarks/deface.txt
+	$(PYTHON) -m venv runs/deface
+	runs/deface/bin/python -m pip install --quiet -r $<
+	touch $@
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv

@@ -38,6 +38,10 @@ def plates(folder: Path) -> dict[Path, list[Box]]:
     return {photo: [Box(*map(int, photo.with_suffix(".txt").read_text("utf-8").split()[1:5]))] for photo in photos}
 
 
+def is_covered(box: Box, mask: np.ndarray) -> bool:
+    return bool(mask[box.clipped(*mask.shape[::-1]).slices].mean() >= COVERED)
+
+
 def rate(hits: list[bool]) -> dict:
     interval = binomtest(sum(hits), len(hits)).proportion_ci(method="wilson")
     return {
@@ -56,7 +60,7 @@ def measure(labels: dict[Path, list[Box]], kind: str) -> dict:
         size = rgb.shape[1], rgb.shape[0]
         mask = union(find(rgb, kind), *size)
         areas.append(mask.mean())
-        hits += [(box.h, bool(mask[box.clipped(*size).slices].mean() >= COVERED)) for box in boxes]
+        hits += [(box.h, is_covered(box, mask)) for box in boxes]
     groups = {"all": [hit for _, hit in hits]}
     if kind == "faces":
         groups["tall"] = [hit for height, hit in hits if height >= TALL]
