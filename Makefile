@@ -16,7 +16,7 @@ lint: .venv/installed
 	$(BIN)/lint-imports
 
 lab: .venv/installed
-	$(BIN)/jupyter lab notebooks $(ARGS)
+	$(BIN)/jupyter lab --notebook-dir=. notebooks/00_tour.ipynb $(ARGS)
 
 figures: .venv/installed
 	$(BIN)/veilcap figures -o figures $(ARGS)

@@ -46,6 +46,7 @@ STUDIES = {
     "examples": Study(paper2.example_rows, attacking.measure_cell, attacking.REVISION),
     "cloaks": Study(paper2.cloak_rows, attacking.measure_cell, attacking.REVISION),
     "timing": Study(timing.rows, timing.measure_timing, timing.REVISION),
+    "losses": Study(timing.loss_rows, timing.measure_losses, timing.REVISION),
     "breaks": Study(audit.break_rows, audit.measure_break, audit.REVISION),
     "leaks": Study(audit.leak_rows, audit.measure_leak, audit.REVISION),
 }

@@ -1,4 +1,4 @@
-"""Paper 1's Table 6: what encrypting and captioning the test photos costs. Run it on an idle machine."""
+"""Paper 1's Table 6, and paper 2's Eq. 25 against 26. Run them on an idle machine."""
 
 import sys
 import time
@@ -11,8 +11,12 @@ from pathlib import Path
 
 import torch
 
+from veilcap.attacks.goals import Add
+from veilcap.attacks.victims import OwnVictim
+from veilcap.data.vocabulary import MARKS, Vocabulary
 from veilcap.encryption.ciphers import CIPHERS
-from veilcap.models.checkpoints import load_captioner
+from veilcap.models.checkpoints import build_captioner, load_captioner
+from veilcap.models.settings import ModelSettings
 from veilcap.regions.boxes import Box
 from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
@@ -29,6 +33,19 @@ SIDES = (16, 32, 64, 128, 256, 512, 1024)
 @dataclass(frozen=True)
 class Timing(Job):
     row: Row = field(default_factory=Row)
+
+
+@dataclass(frozen=True)
+class Losses(Job):
+    """The two keyword losses alone, on scores of one caption's size. The paper's example has 20 steps."""
+
+    corpus: str = "samples"
+    steps: int = 20
+    words: int = 12_000
+
+
+def loss_rows(profile: str) -> dict[str, Losses]:
+    return {f"losses-{words}": Losses(words=words) for words in (2_500, 12_000, 50_000) if profile == "cpu"}
 
 
 def rows(profile: str) -> dict[str, Timing]:
@@ -54,6 +71,21 @@ def measure_timing(job: Timing, bench: Bench, name: str) -> Record:
     scores = {"encryption_seconds": encrypting, "inference_seconds": inference, "peak_megabytes": megabytes}
     growth = {side: seconds_for(row.cipher, side) for side in SIDES}
     return {"seconds": round(time.monotonic() - started, 1), "scores": scores, "seconds_by_side": growth}
+
+
+def measure_losses(job: Losses, bench: Bench, name: str) -> Record:
+    """Microseconds for one call, as the best of five hundreds. Both losses first need the softmax."""
+    started, words = time.monotonic(), [f"w{number}" for number in range(job.words - len(MARKS))]
+    settings = ModelSettings(backbone="tiny", weights="random")
+    victim = OwnVictim(build_captioner(settings, Vocabulary(words)))
+    scores = torch.randn(job.steps, job.words).log_softmax(1)
+    calls = {
+        "simplified": partial(Add(("w0",)).paper_loss, scores, victim),
+        "show-and-fool": partial(Add(("w0",), show_and_fool=True).paper_loss, scores, victim),
+        "softmax": partial(torch.log_softmax, scores, 1),
+    }
+    times = {kind: 1e4 * min(timeit.repeat(call, number=100, repeat=5)) for kind, call in calls.items()}
+    return {"seconds": round(time.monotonic() - started, 1), "scores": times}
 
 
 def seconds_for(cipher: str, side: int) -> float:

@@ -1,4 +1,4 @@
-"""Paper 1's Table 6, and the tables of our own attack and of the audit."""
+"""The timings, and the tables of our own attack and of the audit."""
 
 import math
 
@@ -53,6 +53,20 @@ def growth_plot(records: Records) -> Figure:
     if axes.lines:
         axes.legend()
     return figure
+
+
+def losses_table(records: Records) -> Table:
+    rows = [
+        {
+            "Words": f"{record['settings']['words']:,}",
+            **{f"{kind} (µs)": f"{time:.0f}" for kind, time in record["scores"].items()},
+            "Ratio": f"{record['scores']['show-and-fool'] / record['scores']['simplified']:.1f}",
+        }
+        for record in sorted(records.values(), key=lambda record: record["settings"]["words"])
+    ]
+    machines = ", ".join(dict.fromkeys(record["hardware"]["name"] for record in records.values()))
+    note = f"Ours, on {machines}: one keyword, going forward. Both losses also need the softmax." if rows else ""
+    return Table("Paper 2, Eq. 25 and 26: the time of each keyword loss alone", rows, note)
 
 
 def cloaks_table(records: Records) -> Table:
