@@ -38,6 +38,7 @@ from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo, read_rgb
 from veilcap.regions.boxes import Box, union
+from veilcap.studies.records import peak_megabytes
 from veilcap.training.objectives import Likelihood
 from veilcap.training.settings import TrainingSettings
 
@@ -230,10 +231,8 @@ def _command(arguments: list[Any], allowed: tuple[int, ...] = (0,)) -> tuple[str
     """What it printed, and on Linux its peak memory in megabytes."""
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         process, peak = subprocess.Popen(arguments, stdout=out, stderr=errors), None
-        status = Path(f"/proc/{process.pid}/status")  # getrusage would count this process's peak too
         while process.poll() is None:
-            lines = status.read_text("utf-8").splitlines() if status.exists() else []
-            peak = next((round(int(line.split()[1]) * 1024 / 1e6) for line in lines if "VmHWM" in line), peak)
+            peak = peak_megabytes(process.pid) or peak
             time.sleep(0.05)
         out.seek(0), errors.seek(0)
         if process.returncode not in allowed:

@@ -20,6 +20,7 @@ from veilcap.studies.records import (
     Record,
     head,
     load_records,
+    peak_megabytes,
     published,
     published_dir,
     read_record,
@@ -167,7 +168,8 @@ class Lab:
             if self.rerun or not self._record(study, name, row):
                 log.info("%s/%s", study, path.stem)
                 first = head(self.profile, study, path.stem, bench.device)
-                write_record(path, first | identity | STUDIES[study].measure(row, bench, path.stem))
+                measured = STUDIES[study].measure(row, bench, path.stem)
+                write_record(path, first | identity | {"peak_megabytes": peak_megabytes()} | measured)
                 self._done.add(path)
         finally:
             lock.release()

@@ -59,6 +59,15 @@ def provenance(device: str, processes: int = 1) -> Record:
     }
 
 
+def peak_megabytes(process: int | str = "self") -> int | None:
+    """The most memory that a process has held so far, on Linux. `getrusage` would count its parent's too."""
+    try:
+        found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{process}/status").read_text("utf-8"))
+    except OSError:
+        return None
+    return round(int(found[1]) * 1024 / 1e6) if found else None
+
+
 def write_record(path: Path, record: Record) -> None:
     """One field to a line, so that the head of the file can be read by eye."""
     compact = functools.partial(json.dumps, ensure_ascii=False, allow_nan=False, separators=(",", ":"))

@@ -1,6 +1,5 @@
 """Paper 1's Table 6, and paper 2's Eq. 25 against 26. Run them on an idle machine."""
 
-import sys
 import time
 import timeit
 from concurrent.futures import ProcessPoolExecutor
@@ -21,7 +20,7 @@ from veilcap.regions.boxes import Box
 from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
 from veilcap.studies.inputs import Images, Photos, study_key
-from veilcap.studies.records import Record
+from veilcap.studies.records import Record, peak_megabytes
 from veilcap.studies.rows import Job, Row
 from veilcap.training.loop import caption_all
 
@@ -100,9 +99,4 @@ def _infer(checkpoint: Path, images: Images, beam: int) -> tuple[float, float | 
     seconds = time.perf_counter() - started
     if images.device.type == "cuda":
         return seconds, torch.cuda.max_memory_allocated(images.device) / 1e6
-    status = Path("/proc/self/status")  # getrusage would count the parent's peak too
-    if sys.platform != "linux":
-        return seconds, None
-    return seconds, next(
-        int(line.split()[1]) for line in status.read_text("utf-8").splitlines() if "VmHWM" in line
-    ) * 1024 / 1e6
+    return seconds, peak_megabytes()

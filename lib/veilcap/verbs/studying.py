@@ -50,7 +50,8 @@ def train(
         bench = Bench(lab.sources, own_device, seed, folder / "earlier")
         study = "victims" if row in victims.rows(profile) else "captioning"
         head = records.head(profile, study, name, own_device, processes.count())
-        record = head | bench.identity(chosen) | measure_row(chosen, bench, name, folder)
+        measured = measure_row(chosen, bench, name, folder)
+        record = head | bench.identity(chosen) | {"peak_megabytes": records.peak_megabytes()} | measured
         if processes.rank() == 0:
             records.write_record(folder / RECORD, record)
     return record
