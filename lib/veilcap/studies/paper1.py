@@ -34,8 +34,9 @@ DEFAULT_LIKELIHOOD = Row(regions="protect", cipher="aes-gcm", views=("aes-shrunk
     cell_dropout=0.7, max_length=20, length_penalty=1.0, epochs=8, average=0.998,
 )  # fmt: skip
 DEFAULT = DEFAULT_LIKELIHOOD.but(
-    start_from=DEFAULT_LIKELIHOOD, objective="self-critical", epochs=3, rate=1e-4, weight_decay=0.0, temperature=0.5
-)
+    start_from=DEFAULT_LIKELIHOOD, objective="self-critical", epochs=4, rate=1.2e-4, warmup=20, weight_decay=0.0,
+    temperature=0.6, average=0.99, length_penalty=0.5,
+)  # fmt: skip
 DEMO_ROWS = ("real-only", "imaginary-only", "six-channel", "proposed", "original", "blocked", "full-drpe")
 
 
