@@ -51,7 +51,7 @@ class Channel:
 
 SAVED = Channel()
 JPEG, HALVED = Channel(quality=75), Channel(scale=0.5)
-SURVIVE = {"": (SAVED,), "jpeg": (SAVED, JPEG, Channel(quality=85, scale=0.75, longest=1600))}
+SURVIVE = {"": (SAVED,), "jpeg": (Channel(quality=85, scale=0.75, longest=1600), JPEG, SAVED)}  # hardest first
 
 
 class Canvas:
@@ -85,7 +85,10 @@ class Canvas:
 
         Without `rounded`, `pixels` are the clean ones and the change is added to them as floats.
         """
-        smooth = channel.likeness(resize(change[None], *self._free.shape) * self._free, self.height, self.width)
+        # Scaling up and down again would blur the gradient twice, and a blurred step is a longer way to the goal.
+        shape = self.shape[1:] if rounded else self._free.shape
+        smooth = resize(change[None], *shape) * resize(self._free[None, None], *shape)
+        smooth = channel.likeness(smooth, self.height, self.width)
         smooth = resize(smooth, self.size, self.size)[0] / 255
         image = to_image(channel(pixels), self.size).to(self.device) + (smooth - smooth.detach() if rounded else smooth)
         if self.planes is None:

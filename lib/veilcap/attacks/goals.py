@@ -16,7 +16,8 @@ from veilcap.data.vocabulary import words
 from veilcap.errors import UsageError
 from veilcap.evaluation.attacks import keyword_rate, success, tuple_rates
 
-MARGIN = 1.0  # in log-probability: beam search often overturns a thinner lead
+MARGIN = 0.5  # the lead that is asked of a word, in log-probability
+SHARPNESS = 3  # of the hinge at that lead; a softer one wastes the change on words that are ahead already
 
 
 class Goal(ABC):
@@ -69,10 +70,10 @@ class Say(Goal):
         return -_along(scores, self.script(victim)).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        """Each word, the end token too, should lead all the others together: a short rival can win on the total."""
+        """Each word, the end token too, should lead the best other one."""
         script = torch.tensor(self.script(victim), device=scores.device)[:, None]
-        others = _without(scores, list(victim.never_said)).scatter(1, script, -torch.inf).logsumexp(1)
-        return softplus(MARGIN + others - scores.gather(1, script)[:, 0]).sum()
+        others = _without(scores, list(victim.never_said)).scatter(1, script, -torch.inf).amax(1)
+        return hinge(others - scores.gather(1, script)[:, 0]).sum()
 
 
 @dataclass(frozen=True)
@@ -101,7 +102,7 @@ class Add(Goal):
         for keyword in lags.detach().amin(0).argsort().tolist():
             step = int((lags[:, keyword].detach() + taken).argmin())
             taken[step] = 1e4
-            total = total + softplus(MARGIN + lags[step, keyword])
+            total = total + hinge(lags[step, keyword])
         return total
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
@@ -173,7 +174,7 @@ class Hide(Goal):
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         hidden = _tokens((*self.keywords, *self.similar), victim)
         others = _without(scores, [*victim.never_said, *hidden]).amax(1)
-        return softplus(MARGIN + scores[:, hidden].logsumexp(1) - others).sum()
+        return hinge(scores[:, hidden].logsumexp(1) - others).sum()
 
 
 @dataclass(frozen=True)
@@ -199,6 +200,16 @@ class Scramble(Goal):
 
     def simpler(self, victim: Victim, memory: Tensor) -> Goal:
         return Hide(tuple(meaningful(self.clean)))
+
+
+def hinge(lag: Tensor) -> Tensor:
+    """Near zero with a lead of MARGIN or more, then rising with the lag. Being smooth, it always has a gradient."""
+    return softplus(MARGIN + lag, SHARPNESS)
+
+
+def rival_loss(scores: Tensor, script: list[int], rival_scores: Tensor, rival: list[int]) -> Tensor:
+    """Beam search ranks whole sentences, so a script that wins word by word can still lose to the one that was said."""
+    return hinge(_along(rival_scores, rival).sum() - _along(scores, script).sum()) / 2
 
 
 def pair_scores(scores: Tensor, target: list[int]) -> Tensor:

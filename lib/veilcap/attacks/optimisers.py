@@ -8,8 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from veilcap.attacks.channels import SAVED, SURVIVE, Canvas
-from veilcap.attacks.goals import Goal
+from veilcap.attacks.channels import SURVIVE, Canvas, Channel
+from veilcap.attacks.goals import Goal, rival_loss
 from veilcap.attacks.victims import OwnVictim, Victim
 from veilcap.errors import UsageError
 from veilcap.models.captioner import evaluating
@@ -18,6 +18,8 @@ from veilcap.photos import Photo
 from veilcap.progress import track
 
 CHOICES = {"method": ("margin", "paper"), "follow": ("greedy", "beam", "target"), "survive": tuple(SURVIVE)}
+MOMENTUM = 0.6  # more saves few steps, and makes the change larger
+JPEG_STRIDES = 3  # JPEG rounds a small step away
 
 
 @dataclass(frozen=True)
@@ -31,8 +33,8 @@ class AttackSettings:
     follow: str = "greedy"  # the paper's: the caption that the loss runs along; "target" teacher-forces it
 
     bound: int = 16  # ours: the largest change of any pixel, in grey levels
-    stride: float = 0.4  # ours: a step's root mean square, in grey levels
-    polish: int = 8  # ours: the steps after the first success, spent on finding a smaller one
+    stride: float = 0.2  # ours: a step's root mean square, in grey levels
+    polish: int = 4  # ours: the steps after the first success, spent on finding a smaller one
     survive: str = ""  # ours: "jpeg" must also hold after JPEG coding and rescaling
 
     def __post_init__(self) -> None:
@@ -44,11 +46,14 @@ class AttackSettings:
                 raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
         if self.survive and self.method == "paper":
             raise UsageError("the paper's method knows nothing of JPEG: leave out either it or survive")
+        # The other method's settings change nothing, so they must not make two attacks, or their records, differ.
+        for name in ("bound", "stride", "polish") if self.method == "paper" else ("alpha", "rate", "follow"):
+            object.__setattr__(self, name, getattr(AttackSettings, name))
 
 
 @dataclass
 class Attempt:
-    """One photo's attack. `pixels` is the result; `losses` and `said` have an entry for each look at the victim."""
+    """One photo's attack. `pixels` is the result; `losses` and `said` have an entry for each step."""
 
     goal: Goal
     pixels: np.ndarray = field(repr=False)
@@ -111,63 +116,77 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
 
 
 def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings) -> None:
-    """Steps of one length down the margin loss until a real decode meets the goal, and then back toward the photo."""
+    """Steps of one length down the margin loss until a real decode meets the goal, and then back toward the photo.
+
+    A step follows the first channel after which the goal is missed, so the others cost nothing until that one holds.
+    """
     searches = [_Search(canvas, attempt, settings) for canvas, attempt in zip(canvases, attempts, strict=True)]
     for _ in track(range(settings.steps + 1), "cloaking", settings.steps + 1):
-        painted = [search.canvas.painted(search.change) for search in searches]
-        met, losses = [True] * len(searches), [0.0] * len(searches)
-        gradients = [torch.zeros_like(search.change) for search in searches]
+        holding = searches
         for channel in SURVIVE[settings.survive]:
-            changes = [search.change.clone().requires_grad_() for search in searches]
-            images = [
-                s.canvas.seen(d, pixels, channel) for s, d, pixels in zip(searches, changes, painted, strict=True)
-            ]
-            memory = victim.encode(stacked(images))
-            own = victim.generate(memory.detach(), settings.beam)
-            captions = [s.attempt.goal.script(victim) or tokens for s, tokens in zip(searches, own, strict=True)]
-            total = memory.new_zeros(())
-            for index, (search, scores) in enumerate(zip(searches, victim.score(memory, captions), strict=True)):
-                goal, said = search.attempt.goal, victim.text(own[index])
-                hit = goal.met(said)
-                if hit and not isinstance(victim, OwnVictim):  # its own processor may resize a little differently
-                    hit = goal.met(said := victim.read([Photo(channel(painted[index]))], settings.beam)[0])
-                search.attempt.said += [said] if channel == SAVED else []
-                loss = goal.margin_loss(scores, victim)
-                met[index], losses[index], total = met[index] and hit, losses[index] + loss.item(), total + loss
-            for gradient, part in zip(gradients, torch.autograd.grad(total, changes), strict=True):
-                gradient += part
-        searches = [s for i, s in enumerate(searches) if s.advance(painted[i], met[i], losses[i], gradients[i])]
-        if not searches:
+            if holding:
+                _look(victim, holding, channel, settings.beam)
+                holding = [search for search in holding if search.met]
+        if not (searches := [search for search in searches if search.advance()]):
             break
+
+
+def _look(victim: Victim, searches: list["_Search"], channel: Channel, beam: int) -> None:
+    """Really decode each photo after the channel, and leave in its search the verdict, the loss and the gradient."""
+    changes = [search.change.clone().requires_grad_() for search in searches]
+    images = [s.canvas.seen(change, s.pixels, channel) for s, change in zip(searches, changes, strict=True)]
+    memory = victim.encode(stacked(images))
+    own = victim.generate(memory.detach(), beam)
+    captions = [search.attempt.goal.script(victim) or tokens for search, tokens in zip(searches, own, strict=True)]
+    scores, total = victim.score(memory, captions), memory.new_zeros(())
+    own_scores = scores if captions == own else victim.score(memory, own)
+    for index, search in enumerate(searches):
+        goal, said = search.attempt.goal, victim.text(own[index])
+        if goal.met(said) and not isinstance(victim, OwnVictim):  # its own processor may resize a little differently
+            said = victim.read([Photo(channel(search.pixels))], beam)[0]
+        loss = goal.margin_loss(scores[index], victim)
+        search.met, search.loss, search.said = goal.met(said), loss.item(), said
+        if captions[index] != own[index]:
+            loss = loss + rival_loss(scores[index], captions[index], own_scores[index], own[index])
+        total = total + loss
+    for search, gradient in zip(searches, torch.autograd.grad(total, changes), strict=True):
+        search.gradient = gradient
 
 
 class _Search:
     """One photo's state in our attack."""
 
+    met: bool  # these four are of the latest look
+    loss: float
+    said: str
+    gradient: Tensor
+
     def __init__(self, canvas: Canvas, attempt: Attempt, settings: AttackSettings) -> None:
         self.canvas, self.attempt, self.settings = canvas, attempt, settings
-        self.change = torch.zeros(canvas.shape, device=canvas.device)
+        self.change, self.pixels = torch.zeros(canvas.shape, device=canvas.device), canvas.pixels
         self.velocity = torch.zeros_like(self.change)
         self.smallest = math.inf  # the size of the smallest change that met the goal
         self.last_step = settings.steps
 
-    def advance(self, pixels: np.ndarray, met: bool, loss: float, gradient: Tensor) -> bool:
+    def advance(self) -> bool:
         """Take note of how the present change fared, move on from it, and say whether the search goes on."""
         attempt, settings, size = self.attempt, self.settings, _rms(self.change)
-        if met and size < self.smallest:
-            self.smallest, attempt.pixels = size, pixels
+        if self.met and size < self.smallest:
+            self.smallest, attempt.pixels = size, self.pixels
             self.last_step = min(self.last_step, attempt.steps + (settings.polish if size else 0))
-        elif self.smallest == math.inf and loss < min(attempt.losses, default=math.inf):
-            attempt.pixels = pixels  # the nearest miss
-        attempt.losses.append(loss)
+        elif self.smallest == math.inf and self.loss < min(attempt.losses, default=math.inf):
+            attempt.pixels = self.pixels  # the nearest miss
+        attempt.losses.append(self.loss)
+        attempt.said.append(self.said)
         if attempt.steps >= self.last_step:
             return False
         attempt.steps += 1
-        self.velocity = 0.6 * self.velocity + gradient / max(_rms(gradient), 1e-30)
-        stride = settings.stride if self.smallest == math.inf else min(settings.stride, self.smallest / 3)
+        self.velocity = MOMENTUM * self.velocity + self.gradient / max(_rms(self.gradient), 1e-30)
+        stride = min(settings.stride * (JPEG_STRIDES if settings.survive else 1), self.smallest / 3)
         self.change = self.change - stride * self.velocity / max(_rms(self.velocity), 1e-30)
         self.change = self.change.clamp(-settings.bound, settings.bound)
         self.change *= min(1, 0.9 * self.smallest / max(_rms(self.change), 1e-30))
+        self.pixels = self.canvas.painted(self.change)
         return True
 
 

@@ -21,7 +21,6 @@ from veilcap.plugins import is_own, resolve
 
 FORMAT = 1
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
-DEFAULT = "dual-stream"  # the shipped captioner that "default" stands for
 SHIPPED = Path(__file__).parent / "shipped"
 CAPTIONERS: dict[str, type[Captioner]] = {"transformer": Transformer, "sat": ShowAttendTell, "fc": FC, "att2in": Att2in}
 
@@ -83,7 +82,6 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def load_captioner(model: PathLike = "default", device: str | torch.device = "auto") -> Captioner:
     """A shipped captioner by its name, or a checkpoint by its folder, in evaluation mode."""
-    model = DEFAULT if model == "default" else model
     folder = SHIPPED / model if model in shipped_names() else Path(model)
     if not folder.is_dir():
         raise UsageError(f"{model}: not a folder, nor a shipped captioner ({', '.join(shipped_names())})")

@@ -125,7 +125,7 @@ def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings,
     return Cloaked(
         replace(saved, lost=photo.lost),
         before,
-        captions[0],
+        captions[SURVIVE[settings.survive].index(SAVED)],
         met,
         quality,
         attempt.steps,
