@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from veilcap.attacks.channels import JPEG, SAVED, Canvas
-from veilcap.attacks.goals import Add, Embed, Hide, Say, Scramble, pair_scores
+from veilcap.attacks.goals import MARGIN, Add, Embed, Hide, Say, Scramble, pair_scores, rival_loss
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim, load_victim
 from veilcap.attacks.wordlists import meaningful, similar
@@ -154,3 +154,14 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
     assert costs.cloaks_table({"cloak-hide": record}).rows[2]["Photos"] == "3"
     always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
     assert measure_cell(always, bench, "add")["photos"] == []
+
+
+def test_the_rival_loss_compares_whole_sentences():
+    loss = rival_loss(SCORES, [4, 7, 2], SCORES, [4, 5, 2])  # "a dog" totals -6, and "a man" -3
+    assert loss.item() == pytest.approx((MARGIN + 3) / 2, abs=1e-4)
+    assert rival_loss(SCORES, [4, 5, 2], SCORES, [4, 7, 2]).item() == pytest.approx(0, abs=1e-3)
+
+
+def test_the_other_methods_settings_make_no_other_attack():
+    assert AttackSettings("paper", stride=9.0) == AttackSettings("paper") != AttackSettings("paper", alpha=0.0)
+    assert AttackSettings(alpha=0.0) == AttackSettings() != AttackSettings(stride=9.0)

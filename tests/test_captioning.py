@@ -109,3 +109,10 @@ def test_a_missed_goal_is_said_and_exits_with_1(tmp_path):
 def test_a_wrong_goal_is_a_wrong_call(victim, goal):
     with pytest.raises(UsageError):
         veilcap.cloak(sample("cat").pixels, model=victim, **goal)
+
+
+def test_the_default_captioner_reads_any_size_and_shape_alike():
+    model, image = veilcap.load_captioner(), Image.fromarray(sample("motorcycle").pixels)
+    for size in ((160, 110), (4000, 3000), (2400, 500), (300, 900)):
+        assert "motorcycle" in veilcap.caption(image.resize(size), model).split()
+    assert veilcap.caption(image.resize((1, 1)), model)

@@ -159,7 +159,7 @@ def test_published_records_are_of_todays_rows():
 
 def test_each_shipped_captioner_has_its_record():
     records = published("captioning") | published("victims")
-    assert "dual-stream" in shipped_names()
+    assert {"default", "dual-stream"} <= set(shipped_names())
     for name in shipped_names():
         origin = read_config(SHIPPED / name)["origin"]
         assert origin == {field: records[name][field] for field in origin}

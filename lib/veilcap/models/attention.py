@@ -14,6 +14,11 @@ def sinusoids(values: Tensor, width: int, longest: float = 10_000.0) -> Tensor:
     return torch.cat([angles.sin(), angles.cos()], -1)[..., :width]
 
 
+def by_head(pairs: Tensor, heads: int) -> Tensor:
+    """Keys and values (B, S, 2A) as (B, 2, heads, S, A / heads), which `Attention` takes too."""
+    return pairs.unflatten(-1, (2, heads, -1)).permute(0, 2, 3, 1, 4)
+
+
 class Attention(nn.Module):
     """The heads have a width of their own, since paper 1's 300 does not divide by its 8 heads."""
 
@@ -30,7 +35,7 @@ class Attention(nn.Module):
 
     def forward(self, queries: Tensor, pairs: Tensor, bias: Tensor | None = None, causal: bool = False) -> Tensor:
         """Projected queries (B, L, A) over projected keys and values (B, S, 2A), before the output layer."""
-        keys, values = map(self.split, pairs.chunk(2, -1))
+        keys, values = (pairs if pairs.ndim == 5 else by_head(pairs, self.heads)).unbind(1)
         mixed = F.scaled_dot_product_attention(self.split(queries), keys, values, attn_mask=bias, is_causal=causal)
         return mixed.transpose(1, 2).flatten(2)
 

@@ -31,8 +31,10 @@ class Cache:
         self.beams = [tensor[photos, origins] for tensor in self.beams]
 
     def keep(self, photos: Tensor) -> None:
-        self.photos = [tensor[photos] for tensor in self.photos]
-        self.beams = [tensor[photos] for tensor in self.beams]
+        """Go on with the photos that this mask marks."""
+        kept = photos.nonzero()[:, 0]
+        self.photos = [tensor.index_select(0, kept) for tensor in self.photos]
+        self.beams = [tensor.index_select(0, kept) for tensor in self.beams]
 
 
 class Captioner(nn.Module, ABC):

@@ -15,8 +15,8 @@ def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
     """Each photo's best caption (B, T). Beam 1 is greedy decoding.
 
     A beam that has ended keeps its score and competes for a place with the others. A photo is done when all its beams
-    have ended or, without a length penalty, as soon as the best one has: the others can only fall further behind. If
-    no beam ends within `max_length`, the best unfinished one is returned.
+    have ended, or as soon as the best one has and no other could still outrank it: a total can only fall. If no beam
+    ends within `max_length`, the best unfinished one is returned.
     """
     if beam < 1:
         raise UsageError(f"the beam is {beam}, and must be at least 1")
@@ -37,9 +37,10 @@ def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
         origins, tokens = picks // scores.shape[2], picks % scores.shape[2]
         said = torch.cat([said.take_along_dim(origins[..., None], 1), tokens[..., None]], 2)
         ended = (tokens == END) | (tokens == PAD) | totals.isinf()
-        done = (ended.all(1) if penalty else ended[:, 0]) | (length == limit)
+        ranks = totals / (said[..., 1:] != PAD).sum(2).clamp(min=1) ** penalty
+        hopes = torch.where(ended, ranks, torch.maximum(ranks, totals / limit**penalty))
+        done = ended.all(1) | (ended[:, 0] & (ranks[:, 0] >= hopes.amax(1))) | (length == limit)
         if done.any():
-            ranks = totals / (said[..., 1:] != PAD).sum(2).clamp(min=1) ** penalty
             finished = ended & totals.isfinite()
             ranks = ranks.masked_fill(~finished & finished.any(1, keepdim=True), -torch.inf)
             best[photos[done], :length] = said[done, ranks[done].argmax(1), 1:]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD, Vocabulary
 from veilcap.errors import UsageError
-from veilcap.models.attention import Attention, Geometry, sinusoids
+from veilcap.models.attention import Attention, Geometry, by_head, sinusoids
 from veilcap.models.captioner import Cache, Captioner, Packing, shifted
 from veilcap.models.settings import ModelSettings
 
@@ -123,7 +123,9 @@ class Transformer(Captioner):
 
     def start(self, memory: Tensor, beams: int) -> Cache:
         nothing = memory.new_zeros(len(memory), beams, 0, 2 * self.settings.attention_width)
-        return Cache(self._cells(memory), [nothing] * len(self.decoder_layers))
+        # Each step reads all the cells, head by head, and does so twice as fast if they lie in that order.
+        cells = [by_head(pairs, self.settings.heads).contiguous() for pairs in self._cells(memory)]
+        return Cache(cells, [nothing] * len(self.decoder_layers))
 
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
         packing = Packing(torch.ones(*tokens.shape, 1, dtype=torch.bool))

@@ -23,7 +23,7 @@ TITLES = {
     "fine-tuning": "Paper 1, Table 4: how much of the backbone is trained",
     "methods": "Paper 1, Table 5: ways to protect a photo",
     "people": "Whole people as the regions",
-    "shipped": "The shipped captioner",
+    "shipped": "The shipped captioners",
 }
 MEANINGS = {
     "proposed": "two streams read the real and the imaginary part of DRPE-encrypted regions",
@@ -39,6 +39,9 @@ MEANINGS = {
     "full-drpe": "the whole photo under DRPE",
     "partial-aes": "regions under AES-CBC",
     "baseline": "as proposed, with an attention LSTM",
+    "dual-stream": "paper 1's method, on photos with DRPE-encrypted faces",
+    "default-likelihood": "default before its self-critical training",
+    "default": "our design and not the paper's, on photos as protect leaves them",
 }
 _INTERVALS = "Brackets are 95% bootstrap intervals over test photos."
 _CAVEAT = "The paper's numbers come from its own regions, training and scoring, and are not strictly comparable."
@@ -95,7 +98,9 @@ def scores_table(records: Records, table: str) -> Table:
     """One of `paper1.TABLES`, each row above the paper's. A user's own rows join "methods"."""
     lines, rows, printed = [], rows_of(records, table), quoted("paper1", table) or {}
     for row in rows:
-        lines.append({"Row": row, **_ours(first(records, row))})
+        lines.append({"Row": row, **_ours(record := first(records, row))})
+        if record and "clear" in record:
+            lines.append({"Row": "", **_ours(record | record["clear"]), "Source": "the same, on the clear photos"})
         lines += [{"Row": "", **_theirs("the paper", printed[row])}] if row in printed else []
     meanings = [f"{row}: {MEANINGS[row]}." for row in rows if row in MEANINGS]
     return Table(TITLES[table], lines, " ".join([*meanings, _note(records, rows, _CAVEAT if printed else "")]))

@@ -1,0 +1,26 @@
+"""The quick pairs of `make bench`, for the agreement of their two sides. Their times are not judged here."""
+
+from dataclasses import replace
+
+import baselines
+import pairs
+import pytest
+import torch
+
+import veilcap
+from veilcap.models.decoding import describe
+from veilcap.studies.sources import Sources
+
+
+@pytest.mark.parametrize("penalty", [0.0, 0.5, 1.0])
+def test_the_plain_beam_search_says_what_the_librarys_does(penalty):
+    model = veilcap.load_captioner("ort", "cpu")
+    model.settings = replace(model.settings, length_penalty=penalty)
+    features = torch.rand(12, 49, 512, generator=torch.Generator().manual_seed(0)) ** 8
+    assert describe(model, features) == [baselines.beam_search(model, one, 3) for one in features]
+
+
+def test_the_rewards_and_the_ciphers_agree():
+    inputs = pairs.Inputs(Sources(None).corpus("samples"), None, None, 1)
+    inputs.model = veilcap.load_captioner("ort", "cpu")
+    assert pairs.reward(inputs).agree and pairs.drpe_batch(inputs, fresh=True).agree
