@@ -1,5 +1,6 @@
 """Draw the README's picture, docs/overview.png, by really protecting, captioning and cloaking a sample photo."""
 
+import warnings
 from pathlib import Path
 
 import veilcap
@@ -9,6 +10,7 @@ from veilcap.studies.figures.examples import gallery
 
 if __name__ == "__main__":
     style.use()
+    warnings.simplefilter("ignore", veilcap.VeilcapWarning)
     photo, captioner = sample("camera").pixels, veilcap.load_captioner()
     protected = veilcap.protect(photo, veilcap.keygen())
     cloaked = veilcap.cloak(protected, say="a dog is running through the snow", model=captioner)
