@@ -9,8 +9,8 @@ from safetensors.torch import load_file
 
 from veilcap.data.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.hub import hub_folder
-from veilcap.models.backbones import DEVIATION, HUB_FILES, MEAN, Backbone
+from veilcap.hub import IMAGENET, hub_folder
+from veilcap.models.backbones import HUB_FILES, Backbone
 from veilcap.models.captioner import Captioner, evaluating, padded
 from veilcap.models.checkpoints import (
     SHIPPED,
@@ -153,7 +153,7 @@ def test_the_frozen_resnet_equals_torchvisions():
     resnet.load_state_dict(load_file(hub_folder(*HUB_FILES["resnet18"]) / "model.safetensors"))
     images = resize(IMAGES[:2], 64, 64)
     expected = torch.nn.Sequential(*list(resnet.children())[:-2])(
-        torchvision.transforms.Normalize(MEAN, DEVIATION)(images)
+        torchvision.transforms.Normalize(*IMAGENET)(images)
     )
     assert torch.allclose(Backbone(ModelSettings(backbone="resnet18"))(images), expected.flatten(2).mT, atol=1e-3)
 
