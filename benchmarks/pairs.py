@@ -155,7 +155,7 @@ def targeted_attack(inputs: Inputs) -> Result:
             "steps": fmean(attempt.steps for attempt in attempts),
         }
     ours, paper = sides.values()
-    agree = ours["met"] >= paper["met"] and ours["psnr"] >= paper["psnr"] - 3
+    agree = ours["met"] >= max(paper["met"], 1) and ours["psnr"] >= paper["psnr"] - 3
     return Result(ours.pop("seconds"), paper.pop("seconds"), agree, {"photos": len(photos), **sides})
 
 

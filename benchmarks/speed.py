@@ -13,7 +13,7 @@ from pathlib import Path
 import pairs
 
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import write_json
+from veilcap.files import make_folder, write_json
 from veilcap.regions import yunet
 from veilcap.studies.records import provenance
 from veilcap.studies.sources import Sources
@@ -57,6 +57,7 @@ def main() -> int:
         parser.error("--attacked must be at least 1")
     if given.faces and not (given.faces / "wider_face_val_bbx_gt.txt").is_file():
         parser.error(f"{given.faces}: has no wider_face_val_bbx_gt.txt")
+    make_folder(given.output)
     sources = Sources(given.data)
     try:
         corpus = sources.corpus("flickr8k")
@@ -70,6 +71,7 @@ def main() -> int:
         pair = PAIRS[name]
         if isinstance(result := pair.measure(inputs), str):
             print(f"{name:16} not measured: {result}")
+            missed |= bool(given.names)
             continue
         ratio = result.ours / result.baseline if pair.limit else result.baseline / result.ours
         holds = result.agree and (ratio <= pair.bar if pair.limit else ratio >= pair.bar)

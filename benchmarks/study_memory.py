@@ -80,4 +80,7 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    try:
+        main()
+    except veilcap.VeilcapError as error:
+        raise SystemExit(f"error: {error}") from None

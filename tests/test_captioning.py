@@ -12,7 +12,7 @@ import veilcap
 from veilcap.data.samples import sample
 from veilcap.encryption.protected import open_photo
 from veilcap.errors import UsageError, VeilcapWarning
-from veilcap.models.encoder import photo_image
+from veilcap.models.encoder import photo_image, to_image
 from veilcap.regions.boxes import Box
 
 FACE = Box(168, 55, 114, 130)
@@ -104,6 +104,7 @@ def test_a_missed_goal_is_said_and_exits_with_1(tmp_path):
         {"add": "dog", "scramble": True},
         {"say": "?"},
         {"add": "dog", "survive": "gif"},
+        {"add": "dog", "method": "paper", "bound": 4},
     ],
 )
 def test_a_wrong_goal_is_a_wrong_call(victim, goal):
@@ -116,3 +117,11 @@ def test_the_default_captioner_reads_any_size_and_shape_alike():
     for size in ((160, 110), (4000, 3000), (2400, 500), (300, 900)):
         assert "motorcycle" in veilcap.caption(image.resize(size), model).split()
     assert veilcap.caption(image.resize((1, 1)), model)
+
+
+def test_drpes_planes_are_shrunk_in_strips_as_they_would_be_whole():
+    pixels = np.array(Image.fromarray(sample("cat").pixels).resize((90, 1300)))
+    boxes = [Box(5, 500, 40, 600), Box(20, 400, 50, 112), Box(0, 1299, 9, 1)]
+    photo = veilcap.protect(pixels, veilcap.keygen(), boxes=boxes, cipher="drpe")
+    whole = np.concatenate([to_image(picture, 64) for picture in photo.real_and_imaginary()])
+    assert np.allclose(photo_image(photo, 64), whole, atol=1e-6)

@@ -64,7 +64,7 @@ def test_the_optimiser_sees_nearly_what_the_processor_gives(victim):
 
 def test_a_cloak_is_judged_on_the_saved_file(victim, tmp_path):
     pixels = np.ascontiguousarray(sample("cat").pixels[::3, ::3])
-    cloaked = veilcap.cloak(pixels, tmp_path / "a.png", add="dog", model=victim, steps=2, beam=1)
+    cloaked = veilcap.cloak(pixels, tmp_path / "a.png", say="a dog", model=victim, steps=4, beam=1)
     assert (cloaked.photo.rgb != pixels).any()
     assert cloaked.after == victim.read([Photo(np.array(Image.open(tmp_path / "a.png")))], 1)[0]
     assert not cloaked.met

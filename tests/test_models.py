@@ -152,9 +152,7 @@ def test_the_frozen_resnet_equals_torchvisions():
     resnet = torchvision.models.resnet18().eval()
     resnet.load_state_dict(load_file(hub_folder(*HUB_FILES["resnet18"]) / "model.safetensors"))
     images = resize(IMAGES[:2], 64, 64)
-    expected = torch.nn.Sequential(*list(resnet.children())[:-2])(
-        torchvision.transforms.Normalize(*IMAGENET)(images)
-    )
+    expected = torch.nn.Sequential(*list(resnet.children())[:-2])(torchvision.transforms.Normalize(*IMAGENET)(images))
     assert torch.allclose(Backbone(ModelSettings(backbone="resnet18"))(images), expected.flatten(2).mT, atol=1e-3)
 
 

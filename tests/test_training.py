@@ -266,6 +266,7 @@ def test_workers_started_by_spawn_read_the_same_images(scenes, monkeypatch):
 
 
 def test_another_seed_gets_another_record_name(scenes, small_row, tmp_path, monkeypatch):
-    monkeypatch.setattr(paper1, "rows", lambda profile: {"mine-seed1": small_row})
+    table = paper1.rows("cpu") | {"mine-seed1": small_row}
+    monkeypatch.setattr(paper1, "rows", lambda profile: table)
     records = [veilcap.train(row, scenes, tmp_path / str(n), seed=2) for n, row in enumerate(["mine-seed1", small_row])]
     assert [(record["row"], record["seed"]) for record in records] == [("mine-seed3", 3), ("own-seed2", 2)]

@@ -46,8 +46,10 @@ class AttackSettings:
                 raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
         if self.survive and self.method == "paper":
             raise UsageError("the paper's method knows nothing of JPEG: leave out either it or survive")
+        if self.bound != AttackSettings.bound and self.method == "paper":
+            raise UsageError("the paper's method has no bound on a pixel's change: leave out either it or bound")
         # The other method's settings change nothing, so they must not make two attacks, or their records, differ.
-        for name in ("bound", "stride", "polish") if self.method == "paper" else ("alpha", "rate", "follow"):
+        for name in ("stride", "polish") if self.method == "paper" else ("alpha", "rate", "follow"):
             object.__setattr__(self, name, getattr(AttackSettings, name))
 
 

@@ -49,7 +49,7 @@ def cloak(
     survive: Annotated[str, Option(metavar="jpeg", help="Hold after JPEG coding and rescaling too.")] = "",
     method: Annotated[str, Option(metavar="margin|paper", help="Our attack, or paper 2's.")] = "margin",
     steps: Annotated[int, Option(metavar="N", help="The most steps for a photo.")] = 100,
-    bound: Annotated[int, Option(metavar="LEVELS", help="The largest change of a pixel, of 255.")] = 16,
+    bound: Annotated[int, Option(metavar="LEVELS", help="The largest change of a pixel, of 255 (margin only).")] = 16,
     similar: Annotated[Path | None, Option(metavar="FILE", help="More groups of similar words, one a line.")] = None,
     no_similar: Annotated[bool, Option("--no-similar", help="Hide only the words named.")] = False,
     beam: Beam = 3,

@@ -12,6 +12,7 @@ import scipy.fft
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 PHASES = 256  # one byte of key stream picks one phase
+_AT_ONCE = 1 << 15  # NumPy widens each pick to eight bytes, and this many stay in the processor's cache
 
 
 @functools.cache
@@ -26,8 +27,11 @@ def phase_masks(key: bytes, shape: tuple[int, ...], index: int = 0) -> np.ndarra
     gives an unrelated pair.
     """
     stream = Cipher(algorithms.AES(key), modes.CTR((index << 64).to_bytes(16))).encryptor()
-    picks = np.frombuffer(stream.update(bytes(2 * int(np.prod(shape)))), np.uint8)
-    return _phase_table().take(picks, mode="wrap").reshape(2, *shape)
+    masks = np.empty(2 * int(np.prod(shape)), np.complex64)
+    for start in range(0, len(masks), _AT_ONCE):
+        part = masks[start : start + _AT_ONCE]
+        _phase_table().take(np.frombuffer(stream.update(bytes(len(part))), np.uint8), mode="wrap", out=part)
+    return masks.reshape(2, *shape)
 
 
 def encrypt(planes: Any, masks: Any, fft: ModuleType = scipy.fft) -> Any:

@@ -48,15 +48,21 @@ class ProtectedPhoto(Photo):
             offset += planes.nbytes
             yield box, planes.reshape(-1, 2, box.h, box.w)
 
-    def real_and_imaginary(self) -> tuple[np.ndarray, np.ndarray]:
-        """Paper 1's two pictures, each float32 (H, W, 3): clear pixels in [0, 1], and the regions unclipped.
+    def real_and_imaginary(self, top: int = 0, bottom: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Paper 1's two pictures, or some of their rows, float32 (H, W, 3): clear pixels in [0, 1], regions unclipped.
 
         Where boxes overlap, the later one shows. Under AES, both are the picture as it is seen.
         """
-        real = self.rgb / np.float32(255)
+        real = Photo(self.pixels[top:bottom]).rgb / np.float32(255)
         imaginary = real.copy()
         for box, planes in self.planes():
-            real[box.slices], imaginary[box.slices] = planes[:3].transpose(1, 2, 3, 0) / np.float32(255 * STEPS)
+            first, last = max(box.y, top), min(box.y + box.h, top + len(real))
+            if first < last:
+                place, part = (
+                    np.s_[first - top : last - top, box.slices[1]],
+                    planes[:3, :, first - box.y : last - box.y],
+                )
+                real[place], imaginary[place] = part.transpose(1, 2, 3, 0) / np.float32(255 * STEPS)
         return real, imaginary
 
 

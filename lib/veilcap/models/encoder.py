@@ -1,6 +1,7 @@
 """From pixels to features: resizing, the streams of paper 1 (section 3.2), and pooling to a grid."""
 
 import math
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -12,6 +13,8 @@ from veilcap.models.backbones import Backbone
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
 
+STRIP = 512  # rows
+
 
 def resize(images: Tensor, height: int, width: int) -> Tensor:
     if images.shape[-2:] == (height, width):
@@ -20,22 +23,25 @@ def resize(images: Tensor, height: int, width: int) -> Tensor:
 
 
 def to_image(pixels: np.ndarray, size: int) -> Tensor:
-    """Pixels (H, W, C), uint8 or floats in [0, 1], as the (C, size, size) image that an encoder makes of them.
-
-    Resizing is separable, so a large photo is narrowed strip by strip and is never held whole as floats.
-    """
-    strips = []
-    for top in range(0, len(pixels), 512):
-        strip = torch.from_numpy(pixels[top : top + 512].astype(np.float32)).permute(2, 0, 1)[None]
-        strips.append(resize(strip / 255 if pixels.dtype == np.uint8 else strip, strip.shape[2], size))
-    return resize(torch.cat(strips, 2), size, size)[0]
+    """Pixels (H, W, C), uint8 or floats in [0, 1], as the (C, size, size) image that an encoder makes of them."""
+    return _from_strips((pixels[top : top + STRIP] for top in range(0, len(pixels), STRIP)), size)
 
 
 def photo_image(photo: Photo, size: int) -> Tensor:
     """Any photo as an encoder's input: six channels if it holds DRPE's planes, and otherwise three."""
     if isinstance(photo, ProtectedPhoto) and photo.cipher == "drpe":
-        return torch.cat([to_image(picture, size) for picture in photo.real_and_imaginary()])
+        tops = range(0, len(photo.pixels), STRIP)
+        return _from_strips((np.dstack(photo.real_and_imaginary(top, top + STRIP)) for top in tops), size)
     return to_image(photo.rgb, size)
+
+
+def _from_strips(strips: Iterable[np.ndarray], size: int) -> Tensor:
+    """Resizing is separable, so a large photo is narrowed strip by strip and is never held whole as floats."""
+    narrowed = []
+    for pixels in strips:
+        strip = torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1)[None]
+        narrowed.append(resize(strip / 255 if pixels.dtype == np.uint8 else strip, strip.shape[2], size))
+    return resize(torch.cat(narrowed, 2), size, size)[0]
 
 
 def stacked(images: list[Tensor]) -> Tensor:
