@@ -36,9 +36,10 @@ def phase_masks(key: bytes, shape: tuple[int, ...], index: int = 0) -> np.ndarra
 
 def encrypt(planes: Any, masks: Any, fft: ModuleType = scipy.fft) -> Any:
     """Real planes (..., H, W) to complex ones: IFT(FT(f · masks[0]) · masks[1])."""
-    spectrum = fft.fft2(planes * masks[0])
+    in_place = {"overwrite_x": True} if fft is scipy.fft else {}  # on the product, which is ours to spoil
+    spectrum = fft.fft2(planes * masks[0], **in_place)
     spectrum *= masks[1]
-    return fft.ifft2(spectrum)
+    return fft.ifft2(spectrum, **in_place)
 
 
 def invert(planes: Any, masks: Any, fft: ModuleType = scipy.fft) -> Any:
