@@ -189,17 +189,20 @@ def reward(inputs: Inputs) -> Result:
 
 
 def drpe_batch(inputs: Inputs, fresh: bool) -> Result:
+    """Both sides go photo by photo, as the library does. It is the bare FFTs' faster way too."""
     planes, key = inputs.images(BATCH).numpy(), bytes(32)
     reused, ready = drpe.phase_masks(key, planes.shape[2:]), planes.astype(np.complex64)
 
-    def masks() -> np.ndarray:
-        return drpe.phase_masks(key, planes.shape) if fresh else reused
+    def masks(photo: int) -> np.ndarray:
+        return drpe.phase_masks(key, planes.shape[1:], photo) if fresh else reused
 
     ours, baseline, mine, _ = in_turns(
-        lambda: drpe.encrypt(planes, masks()), lambda: scipy.fft.ifft2(scipy.fft.fft2(ready)), 30
+        lambda: [drpe.encrypt(planes[photo], masks(photo)) for photo in range(BATCH)],
+        lambda: [scipy.fft.ifft2(scipy.fft.fft2(each), overwrite_x=True) for each in ready],
+        30,
     )
-    by_definition = np.fft.ifft2(np.fft.fft2(planes * masks()[0]) * masks()[1])
-    return Result(ours, baseline, np.allclose(mine, by_definition, atol=1e-4), {"shape": planes.shape})
+    defined = [np.fft.ifft2(np.fft.fft2(planes[n] * masks(n)[0]) * masks(n)[1]) for n in range(BATCH)]
+    return Result(ours, baseline, np.allclose(mine, defined, atol=1e-4), {"shape": planes.shape})
 
 
 def protect(inputs: Inputs) -> Result | str:
