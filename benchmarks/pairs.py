@@ -198,7 +198,7 @@ def drpe_batch(inputs: Inputs, fresh: bool) -> Result:
 
     ours, baseline, mine, _ = in_turns(
         lambda: [drpe.encrypt(planes[photo], masks(photo)) for photo in range(BATCH)],
-        lambda: [scipy.fft.ifft2(scipy.fft.fft2(each), overwrite_x=True) for each in ready],
+        lambda: [scipy.fft.ifft2(scipy.fft.fft2(each, overwrite_x=True), overwrite_x=True) for each in ready],
         30,
     )
     defined = [np.fft.ifft2(np.fft.fft2(planes[n] * masks(n)[0]) * masks(n)[1]) for n in range(BATCH)]
