@@ -95,7 +95,7 @@ def failures_figure(records: Records) -> Figure:
     scores = ciders({name: captions[cases[name]] for name in cases}, {name: sample(name).captions for name in cases})
     worst = [cases[name] for name in sorted(scores, key=lambda name: (scores[name], name))[:4]]
     panels = [(_panel(record, case)[0], f"Ours: {captions[case]}\nReference: {_reference(case)}") for case in worst]
-    return gallery([panels], note=note, lines=9)
+    return gallery([panels], note=f"\n{note}", lines=8)
 
 
 def attention_maps(records: Records) -> Figure:
