@@ -34,7 +34,7 @@ from veilcap.evaluation.reward import CiderReward
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import build_captioner
 from veilcap.models.decoding import describe
-from veilcap.models.encoder import to_image
+from veilcap.models.encoder import to_image, to_pixels
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo, read_rgb
 from veilcap.regions.boxes import Box, union
@@ -162,7 +162,7 @@ def targeted_attack(inputs: Inputs) -> Result:
 def attack_step(inputs: Inputs) -> Result:
     """A step of our attack, with its rounding and its real decode: the time from one look at the victim to the next."""
     images, backbone, looks = inputs.images(BATCH), inputs.model.encoder.backbone(0), []
-    photos = [Photo((image * 255).round().byte().permute(1, 2, 0).numpy()) for image in images]
+    photos = [Photo(to_pixels(image)) for image in images]
     goals = [Say("a cat is painting a boat with two old horses")] * BATCH
     with backbone.register_forward_pre_hook(lambda _, given: looks.append((time.perf_counter(), len(given[0])))):
         attack(OwnVictim(inputs.model), photos, goals, AttackSettings(steps=3))

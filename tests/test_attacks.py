@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from veilcap.attacks.channels import JPEG, SAVED, Canvas
-from veilcap.attacks.goals import MARGIN, Add, Embed, Hide, Say, Scramble, pair_scores, rival_loss
+from veilcap.attacks.goals import MARGIN, RAISE, Add, Embed, Hide, Say, Scramble, pair_scores
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim, load_victim
 from veilcap.attacks.wordlists import meaningful, similar
@@ -151,15 +151,29 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
     record = bench.identity(ours) | {"profile": "demo"} | measure_cell(ours, bench, "ours")
     (row,) = costs.transfer_table({"ours": record}).rows
     assert row[reader].startswith(f"{100 * record['scores']['success']:.0f} [")  # here the reader is the victim
-    assert costs.cloaks_table({"cloak-hide": record}).rows[2]["Photos"] == "3"
+    assert costs.cloaks_table({"cloak-hide": record}, {}).rows[3]["Photos"] == "3"
     always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
     assert measure_cell(always, bench, "add")["photos"] == []
 
 
-def test_the_rival_loss_compares_whole_sentences():
-    loss = rival_loss(SCORES, [4, 7, 2], SCORES, [4, 5, 2])  # "a dog" totals -6, and "a man" -3
-    assert loss.item() == pytest.approx((MARGIN + 3) / 2, abs=1e-4)
-    assert rival_loss(SCORES, [4, 5, 2], SCORES, [4, 7, 2]).item() == pytest.approx(0, abs=1e-3)
+def test_a_leading_word_at_which_the_beam_turned_off_must_lead_by_more(toy):
+    goal = Say("a man")  # its words lead by 4, 1 and 2
+    wiser = goal.after([4, 6, 2], SCORES, toy)  # "a woman"
+    assert wiser.margins == (MARGIN, 1 + RAISE, MARGIN)
+    assert wiser.margin_loss(SCORES, toy) - goal.margin_loss(SCORES, toy) == pytest.approx(RAISE, abs=0.1)
+    assert wiser.after([4, 5, 4, 2], SCORES, toy).margins == (MARGIN, 1 + RAISE, 2 + RAISE)
+    assert goal.after([4, 5, 2], SCORES, toy) == goal
+
+
+@pytest.mark.parametrize(("sentence", "said"), [("a dog", [4, 5, 2]), ("dog man", [7, 6, 2])])
+def test_words_that_lag_explain_a_miss(toy, sentence, said):
+    assert Say(sentence).after(said, SCORES, toy) == Say(sentence)
+
+
+def test_each_method_has_its_own_number_of_steps():
+    assert (AttackSettings().steps, AttackSettings("paper").steps, AttackSettings(steps=7).steps) == (200, 100, 7)
+    with pytest.raises(UsageError, match="steps is -1"):
+        AttackSettings(steps=-1)
 
 
 def test_the_other_methods_settings_make_no_other_attack():

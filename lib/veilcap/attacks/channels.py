@@ -69,7 +69,8 @@ class Canvas:
             # What DRPE's two pictures add to the visible one.
             self.planes = (photo_image(photo, size) - to_image(self.pixels, size).repeat(2, 1, 1)).to(device)
         fine = Image.fromarray(self.free).convert("L").resize((min(self.width, 3 * size), min(self.height, 3 * size)))
-        self._free = torch.from_numpy(np.array(fine)).to(device) / 255
+        self._fine_mask = torch.from_numpy(np.array(fine))[None, None].to(device) / 255
+        self._mask = resize(self._fine_mask, *self.shape[1:])
 
     def painted(self, change: Tensor) -> np.ndarray:
         """The 8-bit pixels at the photo's own size."""
@@ -86,9 +87,8 @@ class Canvas:
         Without `rounded`, `pixels` are the clean ones and the change is added to them as floats.
         """
         # Scaling up and down again would blur the gradient twice, and a blurred step is a longer way to the goal.
-        shape = self.shape[1:] if rounded else self._free.shape
-        smooth = resize(change[None], *shape) * resize(self._free[None, None], *shape)
-        smooth = channel.likeness(smooth, self.height, self.width)
+        mask = self._mask if rounded else self._fine_mask
+        smooth = channel.likeness(resize(change[None], *mask.shape[2:]) * mask, self.height, self.width)
         smooth = resize(smooth, self.size, self.size)[0] / 255
         image = to_image(channel(pixels), self.size).to(self.device) + (smooth - smooth.detach() if rounded else smooth)
         if self.planes is None:

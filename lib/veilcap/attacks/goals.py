@@ -18,6 +18,8 @@ from veilcap.evaluation.attacks import keyword_rate, success, tuple_rates
 
 MARGIN = 0.5  # the lead that is asked of a word, in log-probability
 SHARPNESS = 3  # of the hinge at that lead; a softer one wastes the change on words that are ahead already
+LIKELIHOOD = 0.4  # the weight of Eq. 5 beside the hinges: a word that leads but is unlikely drops out of the beam
+RAISE, NEAR = 2.0, 6.0  # see `Say.after`
 
 
 class Goal(ABC):
@@ -43,6 +45,10 @@ class Goal(ABC):
         """The goal for a photo whose caption is now `clean`."""
         return self
 
+    def after(self, said: list[int], scores: Tensor, victim: Victim) -> "Goal":
+        """The goal with what a miss has taught: the victim said `said`, and `scores` are those of the loss."""
+        return self
+
     def simpler(self, victim: Victim, memory: Tensor) -> "Goal":
         """A goal with a margin loss that implies this one, for the photo with this memory (1, ...)."""
         return self
@@ -50,9 +56,10 @@ class Goal(ABC):
 
 @dataclass(frozen=True)
 class Say(Goal):
-    """Targeted sentence."""
+    """Targeted sentence. `margins`, if given, has the lead that is asked of each token."""
 
     sentence: str
+    margins: tuple[float, ...] = ()
 
     def met(self, caption: str) -> bool:
         return success(caption, self.sentence)
@@ -70,10 +77,27 @@ class Say(Goal):
         return -_along(scores, self.script(victim)).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        """Each word, the end token too, should lead the best other one."""
+        """Each word, the end token too, should lead the best other one, and be likely."""
+        margins = scores.new_tensor(self.margins or MARGIN)
+        return hinge(self._lags(scores, victim), margins).sum() + LIKELIHOOD * self.paper_loss(scores, victim)
+
+    def after(self, said: list[int], scores: Tensor, victim: Victim) -> Goal:
+        """Beam search ranks whole sentences, and can turn off at a word that leads. Ask RAISE more of that word.
+
+        While the words lag by NEAR or more in all, they are reason enough for the miss.
+        """
+        script, lags = self.script(victim), self._lags(scores.detach(), victim)
+        fork = next((step for step, (a, b) in enumerate(zip(script, said, strict=False)) if a != b), None)
+        if fork is None or lags[fork] >= 0 or lags.relu().sum() >= NEAR:
+            return self
+        margins = list(self.margins or [MARGIN] * len(script))
+        margins[fork] = max(margins[fork], RAISE - float(lags[fork]))
+        return replace(self, margins=tuple(margins))
+
+    def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
         script = torch.tensor(self.script(victim), device=scores.device)[:, None]
         others = _without(scores, list(victim.never_said)).scatter(1, script, -torch.inf).amax(1)
-        return hinge(others - scores.gather(1, script)[:, 0]).sum()
+        return others - scores.gather(1, script)[:, 0]
 
 
 @dataclass(frozen=True)
@@ -202,14 +226,9 @@ class Scramble(Goal):
         return Hide(tuple(meaningful(self.clean)))
 
 
-def hinge(lag: Tensor) -> Tensor:
-    """Near zero with a lead of MARGIN or more, then rising with the lag. Being smooth, it always has a gradient."""
-    return softplus(MARGIN + lag, SHARPNESS)
-
-
-def rival_loss(scores: Tensor, script: list[int], rival_scores: Tensor, rival: list[int]) -> Tensor:
-    """Beam search ranks whole sentences, so a script that wins word by word can still lose to the one that was said."""
-    return hinge(_along(rival_scores, rival).sum() - _along(scores, script).sum()) / 2
+def hinge(lag: Tensor, margin: Tensor | float = MARGIN) -> Tensor:
+    """Near zero with a lead of `margin` or more, then rising with the lag. Being smooth, it always has a gradient."""
+    return softplus(margin + lag, SHARPNESS)
 
 
 def pair_scores(scores: Tensor, target: list[int]) -> Tensor:

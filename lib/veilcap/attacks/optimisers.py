@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from veilcap.attacks.channels import SURVIVE, Canvas, Channel
-from veilcap.attacks.goals import Goal, rival_loss
+from veilcap.attacks.goals import Goal
 from veilcap.attacks.victims import OwnVictim, Victim
 from veilcap.errors import UsageError
 from veilcap.models.captioner import evaluating
@@ -18,14 +18,15 @@ from veilcap.photos import Photo
 from veilcap.progress import track
 
 CHOICES = {"method": ("margin", "paper"), "follow": ("greedy", "beam", "target"), "survive": tuple(SURVIVE)}
-MOMENTUM = 0.6  # more saves few steps, and makes the change larger
+STEPS = {"margin": 200, "paper": 100}  # the paper's method takes them all, and ours stops early
+MOMENTUM = 0.65  # more saves few steps, and makes the change larger
 JPEG_STRIDES = 3  # JPEG rounds a small step away
 
 
 @dataclass(frozen=True)
 class AttackSettings:
     method: str = "margin"
-    steps: int = 100  # the paper's method takes them all, and ours stops early
+    steps: int = 0  # 0 for the method's own, in STEPS
     beam: int = 3
 
     alpha: float = 1.0  # the paper's: the weight of the squared change, on pixels in [0, 1]
@@ -33,7 +34,7 @@ class AttackSettings:
     follow: str = "greedy"  # the paper's: the caption that the loss runs along; "target" teacher-forces it
 
     bound: int = 16  # ours: the largest change of any pixel, in grey levels
-    stride: float = 0.2  # ours: a step's root mean square, in grey levels
+    stride: float = 0.25  # ours: a step's root mean square, in grey levels
     polish: int = 4  # ours: the steps after the first success, spent on finding a smaller one
     survive: str = ""  # ours: "jpeg" must also hold after JPEG coding and rescaling
 
@@ -41,6 +42,7 @@ class AttackSettings:
         for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name} is {getattr(self, name)!r}, and must be {' or '.join(filter(None, allowed))}")
+        object.__setattr__(self, "steps", self.steps or STEPS[self.method])
         for name in ("steps", "beam", "bound"):
             if getattr(self, name) < 1:
                 raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
@@ -55,7 +57,7 @@ class AttackSettings:
 
 @dataclass
 class Attempt:
-    """One photo's attack. `pixels` is the result; `losses` and `said` have an entry for each step."""
+    """One photo's attack. `pixels` is the result, or the last try; `losses` and `said` have an entry for each step."""
 
     goal: Goal
     pixels: np.ndarray = field(repr=False)
@@ -127,30 +129,30 @@ def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], set
         holding = searches
         for channel in SURVIVE[settings.survive]:
             if holding:
-                _look(victim, holding, channel, settings.beam)
+                _look(victim, holding, channel, settings)
                 holding = [search for search in holding if search.met]
         if not (searches := [search for search in searches if search.advance()]):
             break
 
 
-def _look(victim: Victim, searches: list["_Search"], channel: Channel, beam: int) -> None:
+def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings: AttackSettings) -> None:
     """Really decode each photo after the channel, and leave in its search the verdict, the loss and the gradient."""
     changes = [search.change.clone().requires_grad_() for search in searches]
     images = [s.canvas.seen(change, s.pixels, channel) for s, change in zip(searches, changes, strict=True)]
     memory = victim.encode(stacked(images))
-    own = victim.generate(memory.detach(), beam)
+    own = victim.generate(memory.detach(), settings.beam)
     captions = [search.attempt.goal.script(victim) or tokens for search, tokens in zip(searches, own, strict=True)]
-    scores, total = victim.score(memory, captions), memory.new_zeros(())
-    own_scores = scores if captions == own else victim.score(memory, own)
-    for index, search in enumerate(searches):
-        goal, said = search.attempt.goal, victim.text(own[index])
+    total = memory.new_zeros(())
+    for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
+        goal, said = search.attempt.goal, victim.text(tokens)
         if goal.met(said) and not isinstance(victim, OwnVictim):  # its own processor may resize a little differently
-            said = victim.read([Photo(channel(search.pixels))], beam)[0]
-        loss = goal.margin_loss(scores[index], victim)
-        search.met, search.loss, search.said = goal.met(said), loss.item(), said
-        if captions[index] != own[index]:
-            loss = loss + rival_loss(scores[index], captions[index], own_scores[index], own[index])
-        total = total + loss
+            said = victim.read([Photo(channel(search.pixels))], settings.beam)[0]
+        if not goal.met(said):
+            goal = search.attempt.goal = goal.after(tokens, scores, victim)
+        loss = goal.margin_loss(scores, victim)
+        search.met, search.loss, search.said, total = goal.met(said), loss.item(), said, total + loss
+    if channel != SURVIVE[settings.survive][-1] and all(search.met for search in searches):
+        return  # the next channel gives the gradient
     for search, gradient in zip(searches, torch.autograd.grad(total, changes), strict=True):
         search.gradient = gradient
 
@@ -176,8 +178,8 @@ class _Search:
         if self.met and size < self.smallest:
             self.smallest, attempt.pixels = size, self.pixels
             self.last_step = min(self.last_step, attempt.steps + (settings.polish if size else 0))
-        elif self.smallest == math.inf and self.loss < min(attempt.losses, default=math.inf):
-            attempt.pixels = self.pixels  # the nearest miss
+        elif self.smallest == math.inf:
+            attempt.pixels = self.pixels
         attempt.losses.append(self.loss)
         attempt.said.append(self.said)
         if attempt.steps >= self.last_step:

@@ -48,7 +48,7 @@ def cloak(
     model: Model = "default",
     survive: Annotated[str, Option(metavar="jpeg", help="Hold after JPEG coding and rescaling too.")] = "",
     method: Annotated[str, Option(metavar="margin|paper", help="Our attack, or paper 2's.")] = "margin",
-    steps: Annotated[int, Option(metavar="N", help="The most steps for a photo.")] = 100,
+    steps: Annotated[int | None, Option(metavar="N", min=1, help="The most steps.  [default: 200; paper: 100]")] = None,
     bound: Annotated[int, Option(metavar="LEVELS", help="The largest change of a pixel, of 255 (margin only).")] = 16,
     similar: Annotated[Path | None, Option(metavar="FILE", help="More groups of similar words, one a line.")] = None,
     no_similar: Annotated[bool, Option("--no-similar", help="Hide only the words named.")] = False,
@@ -64,7 +64,7 @@ def cloak(
     from veilcap.verbs.cloaking import cloak_files, make_goal
 
     goal = make_goal(say, add or (), hide or (), scramble, not no_similar and (similar or True))
-    settings = AttackSettings(method, steps, beam, bound=bound, survive=survive)
+    settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive)
     met = missed = failed = 0
     for outcome in cloak_files(photos, output, goal, settings, model, device, force):
         if (done := outcome.value) is None:

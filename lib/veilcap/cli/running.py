@@ -18,7 +18,7 @@ def run(
     device: Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the models run.")] = "auto",
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: runs.")] = None,
     rerun: Annotated[bool, Option("--rerun", help="Run rows again even if they have a record.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="List all studies' rows still to do; run nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the rows still to do; run nothing.")] = False,
 ) -> None:
     """Execute notebooks with papermill, into runs/<profile>/."""
     from veilcap.verbs import running

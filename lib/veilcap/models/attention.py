@@ -41,7 +41,7 @@ class Attention(nn.Module):
 
     def weights(self, queries: Tensor, pairs: Tensor) -> Tensor:
         """softmax(QKᵀ / √d), averaged over the heads: (B, L, S)."""
-        queries, keys = self.split(queries), self.split(pairs.chunk(2, -1)[0])
+        queries, keys = self.split(queries), by_head(pairs, self.heads)[:, 0]
         return (queries @ keys.mT / math.sqrt(keys.shape[-1])).softmax(-1).mean(1)
 
 

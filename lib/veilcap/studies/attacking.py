@@ -1,5 +1,6 @@
 """Measuring one cell of an attack table: one goal, against one victim, on test photos."""
 
+import io
 import json
 import math
 import random
@@ -11,6 +12,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from veilcap.attacks.channels import HALVED, JPEG
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
@@ -22,7 +24,7 @@ from veilcap.data.vocabulary import words
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.attacks import cl_score, distortion, keyword_rate, precision_recall, tuple_rates
 from veilcap.files import write_json
-from veilcap.photos import Photo, read_photo
+from veilcap.photos import Photo, encode_png, read_photo
 from veilcap.progress import log
 from veilcap.studies.captioning import Bench, digest
 from veilcap.studies.records import Record
@@ -61,13 +63,14 @@ class Trial:
 
 
 def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
-    """Attack batch by batch, keeping what is done on disk, and judge each 8-bit result by really decoding it."""
+    """Attack batch by batch, keeping what is done on disk, and judge each result as a saved PNG, by decoding it."""
     victim = load_victim(bench.trained(cell.trained, cell.victim) if cell.trained else cell.victim, bench.device)
     readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
     partial = bench.folder / f"{name}-{digest(bench.identity(cell, REVISION))}.json"
     done: Record = json.loads(partial.read_bytes()) if partial.exists() else {"seconds": 0.0, "photos": []}
     trials = islice(_trials(cell, victim, bench), len(done["photos"]), None)
-    size = 1 if cell.trained is None else 32 if bench.device.type == "cuda" else 10
+    # With several channels, a batch would go backward for its photos that held too.
+    size = 1 if cell.trained is None else 32 if bench.device.type == "cuda" else 1 if cell.attack.survive else 10
     while batch := list(islice(trials, size)):
         started = time.monotonic()
         attempts = attack(victim, [trial.photo for trial in batch], [trial.goal for trial in batch], cell.attack)
@@ -145,13 +148,10 @@ def _goal(cell: Cell, sentence: str, keyword: str) -> Goal:
 
 def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial, attempt: Attempt) -> Record:
     """One photo's part of the record. `readings` has the same measures of its captions under other conditions."""
-    beam, original, result = cell.attack.beam, trial.photo.rgb, Photo(attempt.pixels)
-    size = asdict(distortion(original, result.pixels))
-    conditions = {
-        "noise": _noisy(original, result.pixels),
-        "jpeg": JPEG(result.pixels),
-        "halved": HALVED(result.pixels),
-    }
+    beam, original = cell.attack.beam, trial.photo.rgb
+    result = read_photo(Image.open(io.BytesIO(encode_png(trial.photo.with_outside(attempt.pixels)))))
+    size = asdict(distortion(original, result.rgb))
+    conditions = {"noise": _noisy(original, result.rgb), "jpeg": JPEG(result.rgb), "halved": HALVED(result.rgb)}
     readings = {"greedy": victim.read([result], 1)[0]}
     readings |= {name: victim.read([Photo(pixels)], beam)[0] for name, pixels in conditions.items()}
     if cell.attack.method == "paper" and attempt.said:  # on floats, by the decoding that the attack follows

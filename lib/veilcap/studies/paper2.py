@@ -1,6 +1,7 @@
 """The cells of paper 2's tables, and those of our own attack. In `paper`, each name has its corpus before it."""
 
 from dataclasses import replace
+from typing import Any
 
 from veilcap.attacks.optimisers import AttackSettings
 from veilcap.studies import paper1, victims
@@ -10,6 +11,8 @@ from veilcap.studies.rows import Row
 TARGETS = ("human", "model")
 BEST = ("att-scst", "ort")  # the two victims of Tables 2 to 6
 HUB_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+READERS = ("default", "dual-stream", "sat", "att-scst", "ort")  # of the transfer matrix
+COMPARED = ("say-ort-model-alpha1", "say-ort-model-alpha1-forced")  # the paper's attack on cloak-say-ort's photos
 
 
 def rows(profile: str) -> dict[str, Cell]:
@@ -39,27 +42,27 @@ def example_rows(profile: str) -> dict[str, Cell]:
 
 
 def cloak_rows(profile: str) -> dict[str, Cell]:
-    """Our attack against the default captioner, the paper's beside it, and the transfer matrix."""
+    """Our attack: against the default captioner, a hub model and the paper's best victim, and the transfer matrix."""
     if profile != "cpu":
         return {}
-    readers = ("default", "dual-stream", *victims.VICTIMS)
-    say = Cell(victim="default", trained=paper1.DEFAULT, targets="model")
-    table = {
-        "cloak-say-model": replace(say, readers=readers[1:]),
-        "cloak-say-human": replace(say, targets="human"),
-        "cloak-hide": replace(say, goal="hide", targets="", keyword="man", readers=readers[1:]),
+    trained = paper1.rows("cpu") | victims.rows("cpu")
+
+    def against(victim: str, **settings: Any) -> Cell:
+        others = tuple(reader for reader in READERS if reader != victim)
+        return Cell(victim=victim, trained=trained[victim], readers=others, **settings)
+
+    say = against("default", targets="model")
+    return {
+        "cloak-say-model": say,
+        "cloak-say-human": replace(say, targets="human", readers=()),
         "cloak-say-jpeg": replace(say, attack=AttackSettings(survive="jpeg")),
-        "cloak-say-paper": replace(say, attack=AttackSettings("paper", follow="target")),
+        "cloak-hide": against("default", goal="hide", keyword="man"),
         "cloak-hide-smolvlm": Cell(
             victim=HUB_MODEL, goal="hide", keyword="man", photos=10, attack=AttackSettings(polish=0)
         ),
+        **{f"cloak-hide-{victim}": against(victim, goal="hide", keyword="man") for victim in READERS[1:]},
+        "cloak-say-ort": against("ort", targets="model"),
     }
-    for victim in victims.VICTIMS:
-        others = tuple(reader for reader in readers if reader != victim)
-        table[f"cloak-hide-{victim}"] = Cell(
-            victim=victim, trained=victims.rows("cpu")[victim], goal="hide", keyword="man", readers=others
-        )
-    return table
 
 
 def _cells(base: Cell, trained: dict[str, Row], prefix: str) -> dict[str, Cell]:

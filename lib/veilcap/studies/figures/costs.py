@@ -11,7 +11,7 @@ from veilcap.studies.figures.evidence import Estimate, Records, described, quote
 from veilcap.studies.figures.measures import mean, rate
 from veilcap.studies.figures.scores import estimates, first
 from veilcap.studies.figures.table import NOT_MEASURED, Table
-from veilcap.studies.paper2 import cloak_rows
+from veilcap.studies.paper2 import COMPARED, cloak_rows
 from veilcap.studies.records import Record
 from veilcap.studies.style import GREY, colour
 from veilcap.studies.timing import METHODS
@@ -69,22 +69,26 @@ def losses_table(records: Records) -> Table:
     return Table("Paper 2, Eq. 25 and 26: the time of each keyword loss alone", rows, note)
 
 
-def cloaks_table(records: Records) -> Table:
+def cloaks_table(cloaks: Records, attacks: Records) -> Table:
+    """Our attack's rows, and then the paper's attack on the photos and targets of the last."""
     columns = {"Goal met (%)": ("success", ""), "PSNR (dB)": ("psnr", ""), "Steps": ("steps", "")}
     columns |= {
         f"{label} (%)": ("success", name)
         for name, label in (("jpeg", "After JPEG 75"), ("halved", "After halving"), ("noise", "Noise"))
     }
-    rows = []
-    for name in cloak_rows("cpu"):
+    rows, records = [], {**cloaks, **{name: record for name in COMPARED if (record := first(attacks, name))}}
+    for name in (*cloak_rows("cpu"), *COMPARED):
         record = first(records, name)
         cells = {heading: _estimate(record and mean([record], *measure)) for heading, measure in columns.items()}
         rows.append({"Row": name, "Photos": str(len(record["photos"])) if record else "", **cells})
-    return Table(
-        "Cloaks, judged on 8-bit pictures with beam 3",
-        rows,
-        f"{described(records.values())} Brackets are 95% intervals.",
+    note = (
+        "The victim is default unless the row names another. The targets are model-written, except in cloak-say-human; "
+        "the hidden word is “man”, with its similar words. cloak-say-jpeg was made to survive JPEG. The last two rows "
+        "are paper 2's attack on the photos and targets of cloak-say-ort, along the victim's caption and "
+        "teacher-forced. PSNR and steps are means over all photos, missed ones too. Noise is random noise of the same "
+        "size. Brackets are 95% intervals."
     )
+    return Table("Cloaks, judged on the saved PNG with beam 3", rows, f"{described(records.values())} {note}")
 
 
 def transfer_table(records: Records) -> Table:

@@ -110,7 +110,7 @@ EXHIBITS = (
     Exhibit(
         "paper2-verdicts", "Verdicts on paper 2's claims", "07_attacks", (claims2.verdicts,), ("attacks", "victims")
     ),
-    Exhibit("cloaks", "Our attack", "08_cloaking", (costs.cloaks_table,), ("cloaks",)),
+    Exhibit("cloaks", "Our attack", "08_cloaking", (costs.cloaks_table,), ("cloaks", "attacks")),
     Exhibit("cloaks-transfer", "Cloaks read by other captioners", "08_cloaking", (costs.transfer_table,), ("cloaks",)),
     Exhibit("audit-pictures", "Three attacks on three ciphers", "09_privacy_audit", (examples.breaks_figure,)),
     Exhibit("audit-ciphers", "What those attacks recover", "09_privacy_audit", (costs.breaks_table,), ("breaks",)),
