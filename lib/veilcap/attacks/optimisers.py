@@ -20,6 +20,7 @@ from veilcap.progress import track
 CHOICES = {"method": ("margin", "paper"), "follow": ("greedy", "beam", "target"), "survive": tuple(SURVIVE)}
 STEPS = {"margin": 200, "paper": 100}  # the paper's method takes them all, and ours stops early
 MOMENTUM = 0.65  # more saves few steps, and makes the change larger
+WARMUP = 25  # the steps over which the stride doubles: an easy goal is met in as few short steps as long ones
 JPEG_STRIDES = 3  # JPEG rounds a small step away
 
 
@@ -34,7 +35,7 @@ class AttackSettings:
     follow: str = "greedy"  # the paper's: the caption that the loss runs along; "target" teacher-forces it
 
     bound: int = 16  # ours: the largest change of any pixel, in grey levels
-    stride: float = 0.25  # ours: a step's root mean square, in grey levels
+    stride: float = 0.25  # ours: a full step's root mean square, in grey levels
     polish: int = 4  # ours: the steps after the first success, spent on finding a smaller one
     survive: str = ""  # ours: "jpeg" must also hold after JPEG coding and rescaling
 
@@ -120,7 +121,7 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
 
 
 def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings) -> None:
-    """Steps of one length down the margin loss until a real decode meets the goal, and then back toward the photo.
+    """Normalised steps down the margin loss until a real decode meets the goal, and then back toward the photo.
 
     A step follows the first channel after which the goal is missed, so the others cost nothing until that one holds.
     """
@@ -186,7 +187,8 @@ class _Search:
             return False
         attempt.steps += 1
         self.velocity = MOMENTUM * self.velocity + self.gradient / max(_rms(self.gradient), 1e-30)
-        stride = min(settings.stride * (JPEG_STRIDES if settings.survive else 1), self.smallest / 3)
+        stride = settings.stride * min(1 + attempt.steps / WARMUP, 2) / 2 * (JPEG_STRIDES if settings.survive else 1)
+        stride = min(stride, self.smallest / 3)
         self.change = self.change - stride * self.velocity / max(_rms(self.velocity), 1e-30)
         self.change = self.change.clamp(-settings.bound, settings.bound)
         self.change *= min(1, 0.9 * self.smallest / max(_rms(self.change), 1e-30))
