@@ -19,7 +19,7 @@ from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
 from veilcap.studies.attacking import Cell, measure_cell
 from veilcap.studies.captioning import Bench
-from veilcap.studies.figures import costs
+from veilcap.studies.figures import cloaks
 from veilcap.studies.sources import Sources
 
 CPU = torch.device("cpu")
@@ -149,9 +149,9 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
     reader = str(bench.trained(trained, "small"))
     ours = replace(cell, attack=AttackSettings(steps=3), readers=(reader,))
     record = bench.identity(ours) | {"profile": "demo"} | measure_cell(ours, bench, "ours")
-    (row,) = costs.transfer_table({"ours": record}).rows
+    (row,) = cloaks.transfer_table({"ours": record}).rows
     assert row[reader].startswith(f"{100 * record['scores']['success']:.0f} [")  # here the reader is the victim
-    assert costs.cloaks_table({"cloak-hide": record}, {}).rows[3]["Photos"] == "3"
+    assert cloaks.cloaks_table({"cloak-hide": record}, {}).rows[3]["Photos"] == "3"
     always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
     assert measure_cell(always, bench, "add")["photos"] == []
 

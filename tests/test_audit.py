@@ -5,6 +5,7 @@ from veilcap.data.corpus import Example
 from veilcap.studies import audit
 from veilcap.studies.captioning import Bench
 from veilcap.studies.figures import costs
+from veilcap.studies.figures.audit import leaks_table
 from veilcap.studies.sources import Sources
 from veilcap.studies.timing import SIDES, Timing, measure_timing
 
@@ -48,7 +49,7 @@ def test_the_probe_finds_what_is_left_in_view_and_not_what_is_encrypted(small_ro
     }
     assert leaks["leak-faces"]["scores"]["probe"] > 0.9
     assert leaks["leak-everything"]["scores"]["probe"] < 0.7
-    assert [row["Probe (%)"] == "not measured" for row in costs.leaks_table(leaks, {}).rows] == [
+    assert [row["Probe (%)"] == "not measured" for row in leaks_table(leaks, {}).rows] == [
         True,
         False,
         True,

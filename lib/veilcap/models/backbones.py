@@ -75,8 +75,9 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
     if settings.weights == "hub":
         resnet.load_state_dict(load_file(hub_folder(*HUB_FILES[settings.backbone]) / "model.safetensors"))
     network = nn.Sequential()
-    for name, part in list(resnet.named_children())[:-2]:  # without the pooling and the classifier
-        network.add_module(name, part)
+    # The first ReLU gives the same after the pooling as before it, on a quarter of the values.
+    for name in ("conv1", "bn1", "maxpool", "relu", "layer1", "layer2", "layer3", "layer4"):
+        network.add_module(name, resnet.get_submodule(name))
     return network, resnet.fc.in_features
 
 

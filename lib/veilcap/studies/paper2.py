@@ -10,6 +10,9 @@ from veilcap.studies.rows import Row
 
 TARGETS = ("human", "model")
 BEST = ("att-scst", "ort")  # the two victims of Tables 2 to 6
+APPEARING = ("dog", "cat")  # the keywords of Tables 2 and 6
+EMBEDDED = ("dog", "white", "sitting", "random")  # of Table 3
+DISAPPEARING = ("man", "group", "white", "standing")  # of Table 5
 HUB_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 READERS = ("default", "dual-stream", "sat", "att-scst", "ort")  # of the transfer matrix
 COMPARED = ("say-ort-model-alpha1", "say-ort-model-alpha1-forced")  # the paper's attack on cloak-say-ort's photos
@@ -81,16 +84,16 @@ def _cells(base: Cell, trained: dict[str, Row], prefix: str) -> dict[str, Cell]:
         for targets in TARGETS:
             name = f"say-{victim}-{targets}-alpha1"
             cells[f"{name}-forced"] = _following(cells[name], "target")
-            for keyword in ("dog", "white", "sitting", "random"):  # Table 3
+            for keyword in EMBEDDED:
                 cells[f"embed-{victim}-{targets}-{keyword}"] = replace(
                     cell, goal="embed", targets=targets, keyword=keyword
                 )
-        for keyword in ("dog", "cat"):  # Tables 2 and 6
+        for keyword in APPEARING:
             cells[f"add-{victim}-{keyword}"] = add = replace(cell, goal="add", keyword=keyword)
             cells[f"add-{victim}-{keyword}-show-and-fool"] = replace(add, variant="show-and-fool")
         cells[f"scramble-{victim}-ordered"] = replace(cell, goal="scramble", variant="ordered")  # Table 4
         cells[f"scramble-{victim}-non-order"] = replace(cell, goal="scramble")
-        for keyword in ("man", "group", "white", "standing"):  # Table 5
+        for keyword in DISAPPEARING:
             cells[f"hide-{victim}-{keyword}"] = hide = replace(cell, goal="hide", keyword=keyword)
             cells[f"hide-{victim}-{keyword}-alone"] = replace(hide, variant="alone")
     return cells

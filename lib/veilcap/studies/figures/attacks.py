@@ -8,14 +8,14 @@ from matplotlib.figure import Figure
 
 from veilcap.data.samples import sample
 from veilcap.studies.figures.diagrams import pair_matching
-from veilcap.studies.figures.evidence import Mark, Records, described, interval_plot, quoted
+from veilcap.studies.figures.evidence import Mark, Records, described, interval_plot, quoted, shown
 from veilcap.studies.figures.measures import COUNTED, SHARES, by_corpus, mean, per_photo
 from veilcap.studies.figures.table import NOT_MEASURED, Table
+from veilcap.studies.paper2 import APPEARING, BEST, DISAPPEARING, EMBEDDED, TARGETS
 from veilcap.studies.records import Record
 from veilcap.studies.style import colour
 from veilcap.studies.victims import VICTIMS
 
-TARGETS, BEST, APPEARING = ("human", "model"), ("att-scst", "ort"), ("dog", "cat")
 HEADINGS = {
     "success": "Success",
     "precision": "Precision",
@@ -84,7 +84,7 @@ LAYOUTS = {
         ("kar", "trr", "tpr", "cl_score"),
         [
             Line(f"embed-{v}-{t}-{k}", v, {"Targets": t, "Keyword": k}, ("table3", t), (at, at + 1))
-            for t, v, (at, k) in product(TARGETS, BEST, enumerate(("dog", "white", "sitting", "random")))
+            for t, v, (at, k) in product(TARGETS, BEST, enumerate(EMBEDDED))
         ],
         "The paper gives one value here, and does not say which decoding it used.",
     ),
@@ -102,7 +102,7 @@ LAYOUTS = {
         ("kar", "similar_kar", "cl_score"),
         [
             Line(f"hide-{v}-{k}{suffix}", v, {"Keyword": k, "Hidden": hidden}, ("table5", k) if suffix else ())
-            for k, v in product(("man", "group", "white", "standing"), BEST)
+            for k, v in product(DISAPPEARING, BEST)
             for suffix, hidden in (("", "with similar words"), ("-alone", "alone"))
         ],
         "A lower KAR is a stronger attack. The paper does not say whether its table used the similarity space.",
@@ -214,7 +214,7 @@ def control_table(records: Records) -> Table:
     for goal in ("say", "add", "embed", "scramble", "hide"):
         cells = [record for record in records.values() if record["settings"]["goal"] == goal]
         rates = {name: mean(cells, "success", reading) for name, reading in (("Attack", ""), ("Noise", "noise"))}
-        found = {name: f"{rate:.0f}" if rate else NOT_MEASURED for name, rate in rates.items()}
+        found = {name: shown(rate, ".0f") for name, rate in rates.items()}
         rows.append({"Goal": goal, "Cells": str(len(cells)), **found})
     note = "Success in per cent with beam 3. A photo counts once, with its mean; brackets are Wilson's 95% intervals."
     return Table("The control: random noise of the same size", rows, f"{described(records.values())} {note}")

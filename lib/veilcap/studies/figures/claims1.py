@@ -15,10 +15,11 @@ from veilcap.studies.figures.evidence import (
     described,
     interval_plot,
     quoted,
+    shown,
     verdict_table,
 )
 from veilcap.studies.figures.scores import HEADINGS, own_rows, seeds, with_region
-from veilcap.studies.figures.table import NOT_MEASURED, Table
+from veilcap.studies.figures.table import Table
 from veilcap.studies.paper1 import TABLES
 from veilcap.studies.style import colour
 
@@ -86,7 +87,7 @@ def differences_table(records: Records) -> Table:
     for pair in _pairs(records):
         runs = _runs(records, *pair)
         found = _differences(runs)
-        cells = {HEADINGS[m]: f"{found[m]:+.1f}" if m in found else NOT_MEASURED for m in ("Bleu_4", "METEOR", "CIDEr")}
+        cells = {HEADINGS[m]: shown(found.get(m), "+.1f") for m in ("Bleu_4", "METEOR", "CIDEr")}
         sizes = {"Seeds": str(len(runs)), "Photos": str(len(runs[0][0]))} if runs else {}
         lines.append({"Difference": _label(*pair), **cells, **sizes})
     note = "Means over seeds, with paired 95% bootstrap intervals over test photos."

@@ -7,11 +7,12 @@ from statistics import fmean
 
 from matplotlib.figure import Figure
 
-from veilcap.studies.figures.attacks import APPEARING, BEST, HEADINGS, LAYOUTS, TARGETS
+from veilcap.studies.figures.attacks import HEADINGS, LAYOUTS
 from veilcap.studies.figures.evidence import Finding, Records, described, verdict_table
 from veilcap.studies.figures.measures import by_corpus, difference, mean
 from veilcap.studies.figures.scores import first
 from veilcap.studies.figures.table import NOT_MEASURED, Table
+from veilcap.studies.paper2 import APPEARING, BEST, TARGETS
 from veilcap.studies.style import GREY, colour
 from veilcap.studies.victims import VICTIMS
 

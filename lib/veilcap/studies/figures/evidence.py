@@ -53,6 +53,10 @@ class Estimate:
         return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
 
 
+def shown(estimate: Estimate | None, spec: str = ".1f") -> str:
+    return f"{estimate:{spec}}" if estimate else NOT_MEASURED
+
+
 @dataclass(frozen=True)
 class Finding:
     """One comparison that bears on a claim. The claim is that the difference lies strictly within `expected`."""
@@ -86,7 +90,7 @@ def verdict_table(title: str, claims: Mapping[str, Sequence[Finding]], note: str
             "Claim": "" if number else claim,
             "Verdict": "" if number else verdict(findings),
             "Comparison": finding.label,
-            "Our difference": f"{finding.difference:+.1f}" if finding.difference else NOT_MEASURED,
+            "Our difference": shown(finding.difference, "+.1f"),
             **({"In each seed": ", ".join(f"{d:+.1f}" for d in finding.repeats)} if len(finding.repeats) > 1 else {}),
             "The paper's": "" if finding.paper is None else f"{finding.paper:+.1f}",
         }

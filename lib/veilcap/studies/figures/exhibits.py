@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.files import write_bytes
 from veilcap.studies import style
-from veilcap.studies.figures import attacks, claims1, claims2, costs, diagrams, examples, scores
+from veilcap.studies.figures import attacks, audit, claims1, claims2, cloaks, costs, diagrams, examples, scores
 from veilcap.studies.figures.evidence import Records
 from veilcap.studies.figures.table import Table
 from veilcap.studies.paper1 import SEEDED, TABLES
@@ -110,15 +110,15 @@ EXHIBITS = (
     Exhibit(
         "paper2-verdicts", "Verdicts on paper 2's claims", "07_attacks", (claims2.verdicts,), ("attacks", "victims")
     ),
-    Exhibit("cloaks", "Our attack", "08_cloaking", (costs.cloaks_table,), ("cloaks", "attacks")),
-    Exhibit("cloaks-transfer", "Cloaks read by other captioners", "08_cloaking", (costs.transfer_table,), ("cloaks",)),
+    Exhibit("cloaks", "Our attack", "08_cloaking", (cloaks.cloaks_table,), ("cloaks", "attacks")),
+    Exhibit("cloaks-transfer", "Cloaks read by other captioners", "08_cloaking", (cloaks.transfer_table,), ("cloaks",)),
     Exhibit("audit-pictures", "Three attacks on three ciphers", "09_privacy_audit", (examples.breaks_figure,)),
-    Exhibit("audit-ciphers", "What those attacks recover", "09_privacy_audit", (costs.breaks_table,), ("breaks",)),
+    Exhibit("audit-ciphers", "What those attacks recover", "09_privacy_audit", (audit.breaks_table,), ("breaks",)),
     Exhibit(
         "audit-leaks",
         "Usefulness against leakage",
         "09_privacy_audit",
-        (costs.leaks_table, costs.leaks_plot),
+        (audit.leaks_table, audit.leaks_plot),
         ("leaks", "captioning"),
     ),
 )

@@ -1,0 +1,72 @@
+"""The audit's tables: what attacks recover from each cipher, and what the rest of a photo gives away."""
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from veilcap.evaluation.intervals import RESAMPLES
+from veilcap.studies.audit import HIDDEN
+from veilcap.studies.figures.evidence import Estimate, Records, described, shown
+from veilcap.studies.figures.measures import rate
+from veilcap.studies.figures.scores import estimates, first
+from veilcap.studies.figures.table import NOT_MEASURED, Table
+from veilcap.studies.records import Record
+from veilcap.studies.style import GREY, colour
+
+
+def breaks_table(records: Records) -> Table:
+    rows = []
+    for record in records.values():
+        row = {
+            "Cipher": record["settings"]["cipher"],
+            "Energy: error (grey levels)": f"{record['scores']['energy_error']:.2f}",
+        }
+        for attack in ("impulse", "known plaintexts"):
+            psnr, correlation = (record["scores"][attack][key] for key in ("psnr", "correlation"))
+            row[f"{attack.capitalize()}: PSNR"] = "exact" if psnr is None else f"{psnr:.1f} dB"
+            row[f"{attack.capitalize()}: correlation"] = f"{correlation:.2f}"
+        rows.append(row)
+    return Table(
+        "What three attacks recover of one face", rows, "Ours, on a sample photo. A correlation near 0 is nothing."
+    )
+
+
+def leaks_table(leaks: Records, captioning: Records) -> Table:
+    rows = [
+        {"Encrypted": what, **{name: shown(value) for name, value in _leak(leaks, captioning, what).items()}}
+        for what in HIDDEN
+    ]
+    note = "The probe tells whether the human captions say man or woman; chance is 50. Brackets are 95% intervals."
+    return Table("What the rest of the photo gives away", rows, f"{described(leaks.values())} {note}")
+
+
+def leaks_plot(leaks: Records, captioning: Records) -> Figure:
+    figure = Figure(figsize=(4.5, 3))
+    axes = figure.subplots()
+    for what, row in HIDDEN.items():
+        cider, _, probe = _leak(leaks, captioning, what).values()
+        if cider and probe:
+            across, up = ([[each.value - each.low], [each.high - each.value]] for each in (probe, cider))
+            axes.errorbar(probe.value, cider.value, up, across, "o", color=colour(row))
+            axes.annotate(what, (probe.value, cider.value), (4, 4), textcoords="offset points", size=8)
+    title = "Usefulness against leakage, by what is encrypted" if axes.containers else NOT_MEASURED
+    axes.axvline(50, color=GREY, ls=":")
+    axes.set(xlabel="The probe's balanced accuracy (%); dotted: chance", ylabel="CIDEr", title=title)
+    return figure
+
+
+def _leak(leaks: Records, captioning: Records, what: str) -> dict[str, Estimate | None]:
+    leak, row = first(leaks, f"leak-{what}"), first(captioning, HIDDEN[what])
+    return {
+        "CIDEr": estimates(row["photos"])["CIDEr"] if row else None,
+        "A face is found (%)": rate(np.array([100 * p["face"] for p in leak["photos"].values()])) if leak else None,
+        "Probe (%)": _probe(leak) if leak else None,
+    }
+
+
+def _probe(leak: Record) -> Estimate:
+    """Balanced accuracy, with each class resampled by itself."""
+    lots, draws = np.random.default_rng(0), np.zeros(RESAMPLES)
+    for label in (False, True):
+        right = [photo["guess"] == label for photo in leak["photos"].values() if photo["woman"] is label]
+        draws += 50 * lots.binomial(len(right), np.mean(right), RESAMPLES) / len(right)
+    return Estimate(100 * leak["scores"]["probe"], *np.percentile(draws, (2.5, 97.5)))

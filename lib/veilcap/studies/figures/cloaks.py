@@ -1,0 +1,56 @@
+"""Our own attack: how often it meets its goal, and how far it carries over."""
+
+import numpy as np
+
+from veilcap.studies.figures.evidence import Records, described, shown
+from veilcap.studies.figures.measures import mean, rate
+from veilcap.studies.figures.scores import first
+from veilcap.studies.figures.table import Table
+from veilcap.studies.paper2 import COMPARED, READERS, cloak_rows
+
+
+def cloaks_table(cloaks: Records, attacks: Records) -> Table:
+    """Our attack's rows, and then the paper's attack on the photos and targets of the last."""
+    columns = {"Goal met (%)": ("success", ""), "PSNR (dB)": ("psnr", ""), "Steps": ("steps", "")}
+    columns |= {
+        f"{label} (%)": ("success", name)
+        for name, label in (("jpeg", "After JPEG 75"), ("halved", "After halving"), ("noise", "Noise"))
+    }
+    rows, records = [], {**cloaks, **{name: record for name in COMPARED if (record := first(attacks, name))}}
+    for name in (*cloak_rows("cpu"), *COMPARED):
+        record = first(records, name)
+        cells = {heading: shown(mean([record] if record else [], *measure)) for heading, measure in columns.items()}
+        rows.append({"Row": name, "Photos": str(len(record["photos"])) if record else "", **cells})
+    note = (
+        "The victim is default unless the row names another. The targets are model-written, except in cloak-say-human; "
+        "the hidden word is “man”, with its similar words. cloak-say-jpeg was made to survive JPEG. The last two rows "
+        "are paper 2's attack on the photos and targets of cloak-say-ort, along the victim's caption and "
+        "teacher-forced. PSNR and steps are means over all photos, missed ones too. Noise is random noise of the same "
+        "size. Brackets are 95% intervals."
+    )
+    return Table("Cloaks, judged on the saved PNG with beam 3", rows, f"{described(records.values())} {note}")
+
+
+def transfer_table(cloaks: Records) -> Table:
+    """Of the photos whose clean caption by the reader missed the goal, the share that meet it once cloaked."""
+    rows, order = [], list(cloak_rows("cpu"))
+    for name in sorted(cloaks, key=lambda name: (order.index(name) if name in order else len(order), name)):
+        photos, settings = cloaks[name]["photos"], cloaks[name]["settings"]
+        met = {settings["victim"]: [photo["success"] for photo in photos]}
+        for reader in settings["readers"]:
+            readings = (photo["readings"] for photo in photos)
+            met[reader] = [
+                each[f"by-{reader}"]["success"] for each in readings if not each[f"by-{reader}-clean"]["success"]
+            ]
+        cells = {reader: _share(met[reader]) for reader in (*READERS, *met) if reader in met}
+        rows += [{"Row": name, "Made against": settings["victim"], **cells}] if settings["readers"] else []
+    note = (
+        "A column is a reader. A cell counts only the photos whose clean caption by that reader did not meet the goal "
+        "already. sat, att-scst and ort share one ResNet-18. Brackets are 95% intervals."
+    )
+    title = "Transfer: the goal met (%) when another captioner reads the cloak"
+    return Table(title, rows, f"{described(cloaks.values())} {note}")
+
+
+def _share(met: list[bool]) -> str:
+    return f"{rate(100 * np.array(met)):.0f} of {len(met)}" if met else "no photo"
