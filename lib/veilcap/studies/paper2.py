@@ -61,7 +61,7 @@ def cloak_rows(profile: str) -> dict[str, Cell]:
         "cloak-say-jpeg": replace(say, attack=AttackSettings(survive="jpeg")),
         "cloak-hide": against("default", goal="hide", keyword="man"),
         "cloak-hide-smolvlm": Cell(
-            victim=HUB_MODEL, goal="hide", keyword="man", photos=10, attack=AttackSettings(polish=0)
+            victim=HUB_MODEL, goal="hide", keyword="man", photos=10, attack=AttackSettings(steps=50, polish=0)
         ),
         **{f"cloak-hide-{victim}": against(victim, goal="hide", keyword="man") for victim in READERS[1:]},
         "cloak-say-ort": against("ort", targets="model"),
