@@ -1,7 +1,6 @@
 """Fetching Flickr8k and GloVe. A download resumes, and is checked before it is unpacked."""
 
 import hashlib
-import logging
 import shutil
 import zipfile
 from collections.abc import Sequence
@@ -13,9 +12,8 @@ from filelock import FileLock
 
 from veilcap.errors import VeilcapError
 from veilcap.files import cache_dir
-from veilcap.progress import track
+from veilcap.progress import log, track
 
-log = logging.getLogger("veilcap")
 SECONDS_OF_SILENCE = 60
 _CHUNK = 1 << 16
 

@@ -1,7 +1,6 @@
 """Word vectors from a GloVe text file."""
 
 import codecs
-import logging
 from collections.abc import Sequence
 from itertools import chain
 from pathlib import Path
@@ -9,8 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from veilcap.errors import VeilcapError
-
-log = logging.getLogger("veilcap")
+from veilcap.progress import log
 
 
 def read_glove(path: str | Path, words: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:

@@ -1,7 +1,6 @@
 """Recognising a corpus on the disk: its caption files, its photos and its splits."""
 
 import hashlib
-import logging
 import os
 import re
 import unicodedata
@@ -13,9 +12,8 @@ from pathlib import Path, PurePosixPath
 from veilcap.data.caption_files import Caption, read_captions
 from veilcap.data.corpus import Corpus, Example
 from veilcap.errors import VeilcapError, VeilcapWarning
+from veilcap.progress import log
 from veilcap.tabular import read_text
-
-log = logging.getLogger("veilcap")
 
 # Caption files by name, the most telling first, with the corpus that each one means.
 LAYOUTS = (

@@ -71,8 +71,6 @@ class CiderReward:
         penalty = np.exp(-((lengths[:, :k, None] - lengths[:, None, k:]) ** 2) / (2 * SIGMA**2))  # (B, K, R)
         return 10 * (cosine.mean(1) * penalty).sum(2) / self._counts[photos, None]
 
-    reward = __call__
-
     def _references(self, photos: np.ndarray, steps: int = 0) -> np.ndarray:
         """(B, R, T) ids, padded with PAD to at least `steps`. A photo with fewer than R captions has empty ones."""
         slots = np.arange(self._counts[photos].max())

@@ -11,6 +11,7 @@ CHOICES = {
     "streams": ("real", "imaginary", "six-channel", "dual"),
     "trained": ("none", "blocks-2-4", "all"),
 }
+_AT_LEAST_ONE = ("size", "grid", "width", "attention_width", "feedforward", "heads", "decoder_layers", "max_length")
 
 
 @dataclass(frozen=True)
@@ -46,16 +47,7 @@ class ModelSettings:
         for name, allowed in CHOICES.items():
             if getattr(self, name) not in allowed:
                 raise UsageError(f"{name} is {getattr(self, name)!r}, and must be one of {', '.join(allowed)}")
-        for name in (
-            "size",
-            "grid",
-            "width",
-            "attention_width",
-            "feedforward",
-            "heads",
-            "decoder_layers",
-            "max_length",
-        ):
+        for name in _AT_LEAST_ONE:
             if getattr(self, name) < 1:
                 raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
         if min(self.encoder_width, self.encoder_layers) < 0:

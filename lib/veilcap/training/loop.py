@@ -89,9 +89,8 @@ def fit(
                 with shared.no_sync() if shared and part is not share[-1] else nullcontext():
                     with autocast(model.device):
                         loss, measure = (shared or objective)(next(inputs), part, epoch / settings.epochs)
-                    (
-                        loss * (0 if idle else processes.count() / size)
-                    ).backward()  # the processes' mean is then the batch's
+                    factor = 0 if idle else processes.count() / size  # the processes' mean is then the batch's
+                    (factor * loss).backward()
                 measured += 0 if idle else measure.item()
             progress.measure_sum += sum(processes.gather(measured))
             progress.size_sum += size
@@ -111,10 +110,8 @@ def fit(
         processes.share_buffers(model)
         with _swapped(weights, average):
             references = {example.name: example.captions for example in dev.examples}
-            score, mean_measure = (
-                cider(caption_all(model, dev, settings.beam), references),
-                progress.measure_sum / progress.size_sum,
-            )
+            score = cider(caption_all(model, dev, settings.beam), references)
+            mean_measure = progress.measure_sum / progress.size_sum
             progress.history.append({"epoch": epoch + 1, objective.measure: mean_measure, "dev_CIDEr": score})
             if progress.best_epoch == epoch + 1 and processes.rank() == 0:
                 save_captioner(model, folder, origin)
@@ -122,15 +119,8 @@ def fit(
         save()
         if processes.rank() == 0:
             left = time_left(progress.seconds, epoch + 1, settings.epochs)
-            log.info(
-                "epoch %d of %d: %s %.3f, dev CIDEr %.1f, %s left",
-                epoch + 1,
-                settings.epochs,
-                objective.measure,
-                mean_measure,
-                score,
-                left,
-            )
+            measures = f"{objective.measure} {mean_measure:.3f}, dev CIDEr {score:.1f}"
+            log.info("epoch %d of %d: %s, %s left", epoch + 1, settings.epochs, measures, left)
     processes.gather(None)  # no process reads the checkpoint before the first has written it
     return progress
 

@@ -60,7 +60,8 @@ def load_state(path: Path, model: Captioner, optimiser: Optimizer, average: dict
     model.load_state_dict(parts["model"], strict=False)
     for name, tensor in average.items():
         tensor.copy_(parts["average"][name])
-    weights, moments = [weight for group in optimiser.param_groups for weight in group["params"]], {}  # type: ignore[var-annotated]
+    weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+    moments: dict[int, dict[str, Tensor]] = {}
     for key, tensor in parts["optimiser"].items():
         index, name = key.split("/")
         if tensor.ndim:  # a fused optimiser needs its moments laid out like the weight, which may be channels-last

@@ -107,8 +107,7 @@ def _keywords(given: Words) -> tuple[str, ...]:
 
 
 def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings, target: Target | None) -> Cloaked:
-    if target:
-        target.check()
+    path = target.check() if target else None
     photo = open_photo(source)
     if isinstance(photo, ProtectedPhoto):
         message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
@@ -118,17 +117,10 @@ def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings,
     content = encode_png(photo.with_outside(attempt.pixels))
     if target:
         write_bytes(target.check(), content)
-    saved = open_photo(target.path if target else Image.open(io.BytesIO(content)))
-    shared = (saved if channel == SAVED else Photo(channel(saved.rgb)) for channel in SURVIVE[settings.survive])
-    captions = [victim.read([each], settings.beam)[0] for each in shared]
-    met = all(map(goal.given(before).met, captions))
-    quality = psnr(photo.rgb, saved.rgb)
-    return Cloaked(
-        replace(saved, lost=photo.lost),
-        before,
-        captions[SURVIVE[settings.survive].index(SAVED)],
-        met,
-        quality,
-        attempt.steps,
-        target.path if target else None,
-    )
+    saved = open_photo(path or Image.open(io.BytesIO(content)))
+    said = {
+        channel: victim.read([saved if channel == SAVED else Photo(channel(saved.rgb))], settings.beam)[0]
+        for channel in SURVIVE[settings.survive]
+    }
+    met, quality = all(map(goal.given(before).met, said.values())), psnr(photo.rgb, saved.rgb)
+    return Cloaked(replace(saved, lost=photo.lost), before, said[SAVED], met, quality, attempt.steps, path)
