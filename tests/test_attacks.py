@@ -17,7 +17,7 @@ from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
-from veilcap.studies.attacking import Cell, measure_cell
+from veilcap.studies.attacking import Cell, measure_cell, with_noise
 from veilcap.studies.captioning import Bench
 from veilcap.studies.figures import cloaks
 from veilcap.studies.sources import Sources
@@ -168,6 +168,17 @@ def test_a_leading_word_at_which_the_beam_turned_off_must_lead_by_more(toy):
 @pytest.mark.parametrize(("sentence", "said"), [("a dog", [4, 5, 2]), ("dog man", [7, 6, 2])])
 def test_words_that_lag_explain_a_miss(toy, sentence, said):
     assert Say(sentence).after(said, SCORES, toy) == Say(sentence)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (75, 100)])
+def test_the_control_is_as_strong_as_the_cloak_in_the_file_and_to_the_victim(shape):
+    torch.manual_seed(0)
+    grey = np.full((*shape, 3), 128, np.uint8)
+    cloaked = Canvas(Photo(grey), 32, CPU).painted(8 * torch.randn(3, 32, 32))
+    noisy = with_noise(grey, cloaked, 32)
+    assert noisy.std() == pytest.approx(cloaked.std(), rel=0.05)
+    assert float(to_image(noisy, 32).std() / to_image(cloaked, 32).std()) == pytest.approx(1, rel=0.15)
+    assert abs(np.corrcoef(noisy.ravel(), cloaked.ravel())[0, 1]) < 0.1
 
 
 def test_each_method_has_its_own_number_of_steps():

@@ -151,13 +151,15 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
     beam, original = cell.attack.beam, trial.photo.rgb
     result = read_photo(Image.open(io.BytesIO(encode_png(trial.photo.with_outside(attempt.pixels)))))
     size = asdict(distortion(original, result.rgb))
-    conditions = {"noise": _noisy(original, result.rgb), "jpeg": JPEG(result.rgb), "halved": HALVED(result.rgb)}
+    noisy = with_noise(original, result.rgb, victim.size)
+    conditions = {"noise": noisy, "jpeg": JPEG(result.rgb), "halved": HALVED(result.rgb)}
     readings = {"greedy": victim.read([result], 1)[0]}
     readings |= {name: victim.read([Photo(pixels)], beam)[0] for name, pixels in conditions.items()}
     if cell.attack.method == "paper" and attempt.said:  # on floats, by the decoding that the attack follows
         readings |= {f"step-{step}": attempt.said[step] for step in TRACED_STEPS if step < cell.attack.steps}
     for name, reader in readers.items():
-        readings[f"by-{name}"], readings[f"by-{name}-clean"] = reader.read([result, trial.photo], beam)
+        names = f"by-{name}", f"by-{name}-clean", f"by-{name}-noise"
+        readings.update(zip(names, reader.read([result, trial.photo, Photo(noisy)], beam), strict=True))
     return {
         "file": trial.example.name,
         "clean": trial.clean,
@@ -186,9 +188,15 @@ def _judged(cell: Cell, trial: Trial, caption: str) -> Record:
     return {"result": caption} | {name: round(value, 4) for name, value in measures.items()}
 
 
-def _noisy(original: np.ndarray, changed: np.ndarray) -> np.ndarray:
-    """The control: the perturbation's own values, shuffled and with random signs, so of just the same size."""
-    lots, change = np.random.default_rng(0), changed.astype(np.int16) - original
+def with_noise(original: np.ndarray, changed: np.ndarray, size: int) -> np.ndarray:
+    """The control: the perturbation's own values, shuffled and with random signs, so of the same size.
+
+    Like the perturbation, it is no finer than the victim's `size`: finer noise would be averaged away.
+    """
+    rows, columns = (np.arange(side) * min(side, size) // side for side in original.shape[:2])
+    firsts = np.ix_(*(np.unique(blocks, return_index=True)[1] for blocks in (rows, columns)))
+    lots, change = np.random.default_rng(0), changed[firsts].astype(np.int16) - original[firsts]
     noise = lots.permutation(change.ravel()).reshape(change.shape) * lots.choice([-1, 1], change.shape)
+    noise = noise[np.ix_(rows, columns)]
     outside = (original + noise < 0) | (original + noise > 255)
     return (original + np.where(outside, -noise, noise)).clip(0, 255).astype(np.uint8)
