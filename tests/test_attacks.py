@@ -74,6 +74,12 @@ def test_goals_take_whole_words():
     assert meaningful("A man and a man in the water") == ["man", "water"]
 
 
+def test_a_wider_word_hides_narrower_ones_and_not_the_reverse():
+    assert {"man", "girl"} <= set(similar("person"))
+    assert {"boy", "girl"} <= set(similar("child"))
+    assert not {"person", "woman", "child"} & set(similar("man"))
+
+
 def test_users_can_add_similar_words(tmp_path):
     (tmp_path / "mine.txt").write_text("\ufeffMan, Bloke  # as a spreadsheet saves it\r\n", "utf-8")
     assert set(similar("man", tmp_path / "mine.txt")) - set(similar("man")) == {"bloke"}

@@ -24,7 +24,11 @@ def meaningful(text: str) -> list[str]:
 
 
 def similar(word: str, more: Path | None = None) -> list[str]:
-    """The word, then every word that shares a line with it in our list or in the file `more`."""
+    """The word, then every word that shares a line with it in our list or in the file `more`.
+
+    In a line with a colon, only the words before it bring the others along.
+    """
     paths = [Path(__file__).with_name("similar.txt"), *([more] if more else [])]
-    groups = [words(line.partition("#")[0]) for path in paths for line in read_text(path).splitlines()]
-    return list(dict.fromkeys([word, *(other for group in groups if word in group for other in group)]))
+    lines = [line.partition("#")[0] for path in paths for line in read_text(path).splitlines()]
+    groups = [words(line) for line in lines if word in words(line.partition(":")[0])]
+    return list(dict.fromkeys([word, *(other for group in groups for other in group)]))

@@ -12,6 +12,7 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
+import torch
 from PIL import Image
 
 from veilcap.attacks.channels import HALVED, JPEG
@@ -24,6 +25,7 @@ from veilcap.data.vocabulary import words
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.attacks import cl_score, distortion, keyword_rate, precision_recall, tuple_rates
 from veilcap.files import write_json
+from veilcap.models.encoder import resize
 from veilcap.photos import Photo, encode_png, read_photo
 from veilcap.progress import log
 from veilcap.studies.captioning import Bench, digest
@@ -193,10 +195,10 @@ def with_noise(original: np.ndarray, changed: np.ndarray, size: int) -> np.ndarr
 
     Like the perturbation, it is no finer than the victim's `size`: finer noise would be averaged away.
     """
-    rows, columns = (np.arange(side) * min(side, size) // side for side in original.shape[:2])
-    firsts = np.ix_(*(np.unique(blocks, return_index=True)[1] for blocks in (rows, columns)))
-    lots, change = np.random.default_rng(0), changed[firsts].astype(np.int16) - original[firsts]
-    noise = lots.permutation(change.ravel()).reshape(change.shape) * lots.choice([-1, 1], change.shape)
-    noise = noise[np.ix_(rows, columns)]
+    lots, change = np.random.default_rng(0), changed.astype(np.float32) - original
+    shape = (*np.minimum(change.shape[:2], size), 3)
+    coarse = lots.permutation(change.ravel())[: math.prod(shape)].reshape(shape) * lots.choice([-1, 1], shape)
+    noise = resize(torch.from_numpy(coarse).permute(2, 0, 1)[None], *change.shape[:2])[0].permute(1, 2, 0).numpy()
+    noise = np.rint(noise * np.linalg.norm(change) / (np.linalg.norm(noise) or 1))
     outside = (original + noise < 0) | (original + noise > 255)
     return (original + np.where(outside, -noise, noise)).clip(0, 255).astype(np.uint8)
