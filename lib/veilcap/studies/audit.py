@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, field
 from itertools import count
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -18,7 +19,7 @@ from veilcap.evaluation.attacks import psnr
 from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image, to_pixels
 from veilcap.regions.boxes import Box
-from veilcap.regions.faces import yunet
+from veilcap.regions.faces import find_faces, yunet
 from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
 from veilcap.studies.inputs import Features, study_key
@@ -119,12 +120,12 @@ def measure_leak(job: Leak, bench: Bench, name: str) -> Record:
     guessed, photos = dict(zip(said, guesses.tolist(), strict=True)), {}
     assert isinstance(features, Features)
     for number, image in enumerate(features.images.batches([[number] for number in range(len(features.examples))])):
-        face = bool(yunet(to_pixels(image[0, :3]), 0.6))
-        photos[features.examples[number].name] = {"face": face, "woman": said.get(number), "guess": guessed.get(number)}
-    scores = {
-        "face_found": sum(bool(photo["face"]) for photo in photos.values()) / len(photos),
-        "probe": balanced_accuracy(guesses, labels["test"]),
-    }
+        pixels = to_pixels(image[0, :3])
+        # The first detector chose the face regions, so by itself it would find too few of the faces that are left.
+        faces = {"face": bool(yunet(pixels, 0.6)), "doubtful_face": bool(find_faces(pixels))}
+        photos[features.examples[number].name] = faces | {"woman": said.get(number), "guess": guessed.get(number)}
+    scores = {kind: fmean(bool(photo[kind]) for photo in photos.values()) for kind in faces}
+    scores["probe"] = balanced_accuracy(guesses, labels["test"])
     return {"seconds": round(time.monotonic() - started, 1), "scores": scores, "photos": photos}
 
 

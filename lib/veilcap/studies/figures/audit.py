@@ -35,7 +35,12 @@ def leaks_table(leaks: Records, captioning: Records) -> Table:
         {"Encrypted": what, **{name: shown(value) for name, value in _leak(leaks, captioning, what).items()}}
         for what in HIDDEN
     ]
-    note = "The probe tells whether the human captions say man or woman; chance is 50. Brackets are 95% intervals."
+    note = (
+        "The photos are as paper 1's rows get them. The first detector is the one that chose the face regions; "
+        "protect's searches harder, and also has more false alarms. The linear probe tells from ResNet-50's mean "
+        "features whether the human captions say man or woman: chance is 50, and a stronger probe may learn more. "
+        "Brackets are 95% intervals."
+    )
     return Table("What the rest of the photo gives away", rows, f"{described(leaks.values())} {note}")
 
 
@@ -43,7 +48,8 @@ def leaks_plot(leaks: Records, captioning: Records) -> Figure:
     figure = Figure(figsize=(4.5, 3))
     axes = figure.subplots()
     for what, row in HIDDEN.items():
-        cider, _, probe = _leak(leaks, captioning, what).values()
+        found = _leak(leaks, captioning, what)
+        cider, probe = found["CIDEr"], found["Probe (%)"]
         if cider and probe:
             across, up = ([[each.value - each.low], [each.high - each.value]] for each in (probe, cider))
             axes.errorbar(probe.value, cider.value, up, across, "o", color=colour(row))
@@ -55,18 +61,25 @@ def leaks_plot(leaks: Records, captioning: Records) -> Figure:
 
 
 def _leak(leaks: Records, captioning: Records, what: str) -> dict[str, Estimate | None]:
-    leak, row = first(leaks, f"leak-{what}"), first(captioning, HIDDEN[what])
+    row, leak, clear = first(captioning, HIDDEN[what]), first(leaks, f"leak-{what}"), first(leaks, "leak-nothing")
+    photos = leak["photos"] if leak else {}
+    with_face = [photos[name] for name in photos if clear and clear["photos"].get(name, {}).get("face")]
+    faces = {kind: np.array([100 * photo[kind] for photo in photos.values()]) for kind in ("face", "doubtful_face")}
     return {
         "CIDEr": estimates(row["photos"])["CIDEr"] if row else None,
-        "A face is found (%)": rate(np.array([100 * p["face"] for p in leak["photos"].values()])) if leak else None,
-        "Probe (%)": _probe(leak) if leak else None,
+        "A face is found (%)": rate(faces["face"]) if leak else None,
+        "By protect's detector (%)": rate(faces["doubtful_face"]) if leak else None,
+        "Probe (%)": _probe(list(photos.values())),
+        "Probe, photos with a face (%)": _probe(with_face),
     }
 
 
-def _probe(leak: Record) -> Estimate:
+def _probe(photos: list[Record]) -> Estimate | None:
     """Balanced accuracy, with each class resampled by itself."""
-    lots, draws = np.random.default_rng(0), np.zeros(RESAMPLES)
-    for label in (False, True):
-        right = [photo["guess"] == label for photo in leak["photos"].values() if photo["woman"] is label]
-        draws += 50 * lots.binomial(len(right), np.mean(right), RESAMPLES) / len(right)
-    return Estimate(100 * leak["scores"]["probe"], *np.percentile(draws, (2.5, 97.5)))
+    classes = [[photo["guess"] == label for photo in photos if photo["woman"] is label] for label in (False, True)]
+    if not all(classes):
+        return None
+    lots = np.random.default_rng(0)
+    draws = [lots.binomial(len(right), np.mean(right), RESAMPLES) / len(right) for right in classes]
+    value = 50 * float(sum(map(np.mean, classes)))
+    return Estimate(value, *np.percentile(50 * np.sum(draws, 0), (2.5, 97.5)))

@@ -1,12 +1,12 @@
 """Our own attack: how often it meets its goal, and how far it carries over."""
 
-import numpy as np
 
 from veilcap.studies.figures.evidence import Records, described, shown
-from veilcap.studies.figures.measures import mean, rate
+from veilcap.studies.figures.measures import mean
 from veilcap.studies.figures.scores import first
 from veilcap.studies.figures.table import Table
 from veilcap.studies.paper2 import COMPARED, READERS, cloak_rows
+from veilcap.studies.records import Record
 
 
 def cloaks_table(cloaks: Records, attacks: Records) -> Table:
@@ -25,7 +25,8 @@ def cloaks_table(cloaks: Records, attacks: Records) -> Table:
         "The victim is default unless the row names another. The targets are model-written, except in cloak-say-human; "
         "the hidden word is “man”, with its similar words. cloak-say-jpeg was made to survive JPEG. The last two rows "
         "are paper 2's attack on the photos and targets of cloak-say-ort, along the victim's caption and "
-        "teacher-forced. PSNR and steps are means over all photos, missed ones too. Noise is random noise of the same "
+        "teacher-forced. SmolVLM gets at most 50 steps, and none to shrink a success. "
+        "PSNR and steps are means over all photos, missed ones too. Noise is random noise of the same "
         "size. Brackets are 95% intervals."
     )
     return Table("Cloaks, judged on the saved PNG with beam 3", rows, f"{described(records.values())} {note}")
@@ -35,22 +36,26 @@ def transfer_table(cloaks: Records) -> Table:
     """Of the photos whose clean caption by the reader missed the goal, the share that meet it once cloaked."""
     rows, order = [], list(cloak_rows("cpu"))
     for name in sorted(cloaks, key=lambda name: (order.index(name) if name in order else len(order), name)):
-        photos, settings = cloaks[name]["photos"], cloaks[name]["settings"]
-        met = {settings["victim"]: [photo["success"] for photo in photos]}
-        for reader in settings["readers"]:
-            readings = (photo["readings"] for photo in photos)
-            met[reader] = [
-                each[f"by-{reader}"]["success"] for each in readings if not each[f"by-{reader}-clean"]["success"]
-            ]
-        cells = {reader: _share(met[reader]) for reader in (*READERS, *met) if reader in met}
+        settings = cloaks[name]["settings"]
+        cells = {reader: _read_by(cloaks[name], reader) for reader in (settings["victim"], *settings["readers"])}
+        cells = {reader: cells[reader] for reader in (*READERS, *cells) if reader in cells}
         rows += [{"Row": name, "Made against": settings["victim"], **cells}] if settings["readers"] else []
     note = (
         "A column is a reader. A cell counts only the photos whose clean caption by that reader did not meet the goal "
-        "already. sat, att-scst and ort share one ResNet-18. Brackets are 95% intervals."
+        "already. Noise is the same share under random noise of the cloak's size. sat, att-scst and ort share one "
+        "ResNet-18. Brackets are 95% intervals."
     )
     title = "Transfer: the goal met (%) when another captioner reads the cloak"
     return Table(title, rows, f"{described(cloaks.values())} {note}")
 
 
-def _share(met: list[bool]) -> str:
-    return f"{rate(100 * np.array(met)):.0f} of {len(met)}" if met else "no photo"
+def _read_by(record: Record, reader: str) -> str:
+    own, photos = reader not in record["settings"]["readers"], record["photos"]
+    if not (photos := [photo for photo in photos if own or not photo["readings"][f"by-{reader}-clean"]["success"]]):
+        return "no photo"
+    counted = [record | {"photos": photos}]
+    met, noise = (
+        mean(counted, "success", name) for name in (("", "noise") if own else (f"by-{reader}", f"by-{reader}-noise"))
+    )
+    control = f"; noise {noise.value:.0f}" if noise and record["settings"]["goal"] == "hide" else ""
+    return f"{met:.0f} of {len(photos)}{control}"
