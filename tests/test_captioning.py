@@ -84,9 +84,23 @@ def test_a_cloak_keeps_size_and_alpha_and_drops_metadata(tmp_path, victim):
 
 
 def test_a_cloak_can_survive_jpeg(tmp_path, victim):
-    assert veilcap.cloak(sample("cat").path, tmp_path / "a.png", add="water", model=victim, survive="jpeg").met
+    cloaked = veilcap.cloak(sample("cat").path, tmp_path / "a.png", add="water", model=victim, survive="jpeg")
+    assert cloaked.met
+    assert ["water" in said.split() for said in cloaked.shared] == [True, True]
     Image.open(tmp_path / "a.png").save(tmp_path / "a.jpg", quality=75)
     assert "water" in veilcap.caption(tmp_path / "a.jpg", victim).split()
+
+
+def test_a_photo_with_no_pixel_that_may_change_is_refused(victim):
+    with pytest.raises(veilcap.VeilcapError, match="none may change"):
+        veilcap.cloak(np.full((40, 40, 4), 254, np.uint8), add="dog", model=victim)
+
+
+def test_a_photo_that_needs_no_cloak_is_not_counted_as_cloaked(tmp_path):
+    done = command("cloak", sample("cat").path, "-o", tmp_path, "--model", "sat", "--hide", "police")
+    assert done.returncode == 0
+    assert "hiding: police, policeman" in done.stdout
+    assert "0 cloaked, 1 needed no change" in done.stdout
 
 
 def test_a_missed_goal_is_said_and_exits_with_1(tmp_path):
@@ -105,6 +119,9 @@ def test_a_missed_goal_is_said_and_exits_with_1(tmp_path):
         {"say": "?"},
         {"add": "dog", "survive": "gif"},
         {"add": "dog", "method": "paper", "bound": 4},
+        {"add": "dog", "bound": 256},
+        {"add": "dog", "similar_words": __file__},
+        {"hide": "dog", "similar_words": "no-such-file.txt"},
     ],
 )
 def test_a_wrong_goal_is_a_wrong_call(victim, goal):

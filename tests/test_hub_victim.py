@@ -62,6 +62,11 @@ def test_the_optimiser_sees_nearly_what_the_processor_gives(victim):
     assert (theirs - to_image(pixels, victim.size)).abs().mean() < 0.01
 
 
+def test_a_sentence_too_long_to_be_generated_is_refused(victim):
+    with pytest.raises(veilcap.UsageError, match="at most 29 tokens"):
+        victim.tokenise("a dog " * 15)
+
+
 def test_a_cloak_is_judged_on_the_saved_file(victim, tmp_path):
     pixels = np.ascontiguousarray(sample("cat").pixels[::3, ::3])
     cloaked = veilcap.cloak(pixels, tmp_path / "a.png", say="a dog", model=victim, steps=4, beam=1)

@@ -56,7 +56,10 @@ class HubVictim(Victim):
         self.end = ends[0] if isinstance(ends, list) else ends
 
     def tokenise(self, text: str) -> list[int]:
-        return [*self._tokens(text.strip() if self.prompt[-1].isspace() else f" {text.strip()}"), self.end]
+        tokens = self._tokens(text.strip() if self.prompt[-1].isspace() else f" {text.strip()}")
+        if len(tokens) >= MAX_NEW_TOKENS:
+            raise UsageError(f"the model says at most {MAX_NEW_TOKENS - 1} tokens, and {text!r} has {len(tokens)}")
+        return [*tokens, self.end]
 
     def spellings(self, word: str) -> list[int]:
         return sorted({self._tokens(space + form)[0] for space in (" ", "") for form in (word, word.capitalize())})

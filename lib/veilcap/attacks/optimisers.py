@@ -47,6 +47,8 @@ class AttackSettings:
         for name in ("steps", "beam", "bound"):
             if getattr(self, name) < 1:
                 raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
+        if self.bound > 255:
+            raise UsageError(f"bound is {self.bound}, and must be at most 255")
         if self.survive and self.method == "paper":
             raise UsageError("the paper's method knows nothing of JPEG: leave out either it or survive")
         if self.bound != AttackSettings.bound and self.method == "paper":

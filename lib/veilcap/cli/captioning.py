@@ -1,6 +1,7 @@
 """The commands `caption` and `cloak`."""
 
 import json
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated
@@ -9,10 +10,16 @@ import typer
 from typer import Option
 
 from veilcap.cli.protecting import Force, Output, Photos
+from veilcap.errors import UsageError
 
 Model = Annotated[str, Option(metavar="NAME|DIR", help="A shipped captioner, a checkpoint, or a model on the hub.")]
 Beam = Annotated[int, Option(metavar="N", min=1, help="The width of the beam search; 1 is greedy.")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
+_VERDICTS = {
+    "cloaked": "goal met: PSNR {done.psnr:.1f} dB, at step {done.steps}",
+    "needed no change": "goal met already: the picture is unchanged",
+    "missed": "goal MISSED at step {done.steps}: this file does not hold the cloak; try more --steps, with --force",
+}
 
 
 def caption(
@@ -60,28 +67,29 @@ def cloak(
 
     A cloak is made against one known model. Do not count on it to fool any other.
     """
+    from veilcap.attacks.goals import Hide
     from veilcap.attacks.optimisers import AttackSettings
     from veilcap.verbs.cloaking import cloak_files, make_goal
 
-    goal = make_goal(say, add or (), hide or (), scramble, not no_similar and (similar or True))
-    settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive)
-    met = missed = failed = 0
+    if similar and no_similar:
+        raise UsageError("give --similar or --no-similar, not both")
+    goal = make_goal(say, add or (), hide or (), scramble, similar or not no_similar)
+    settings, tally = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive), Counter[str]()
+    if isinstance(goal, Hide):
+        typer.echo(f"hiding: {', '.join(dict.fromkeys(goal.keywords + goal.similar))}")
     for outcome in cloak_files(photos, output, goal, settings, model, device, force):
         if (done := outcome.value) is None:
-            failed += 1
+            tally["failed"] += 1
             continue
-        met, missed = met + done.met, missed + (not done.met)
+        kind = "missed" if not done.met else "cloaked" if done.steps else "needed no change"
+        tally[kind] += 1
         typer.echo(f"{typer.format_filename(outcome.photo)} -> {typer.format_filename(done.path or '')}")
         typer.echo(f"  before: {done.before}\n  after:  {done.after}")
-        if not done.met:
-            where = " as saved or after JPEG" if survive else ""
-            typer.echo(f"  goal MISSED{where} after {done.steps} steps: this file does not hold the cloak")
-        else:
-            typer.echo(
-                f"  goal met: PSNR {done.psnr:.1f} dB, {done.steps} steps" if done.steps else "  goal met already"
-            )
-    typer.echo(f"{met} cloaked, {missed} missed, {failed} failed")
-    raise typer.Exit(int(missed + failed > 0))
+        for said in dict.fromkeys(said for said in done.shared if said != done.after):
+            typer.echo(f"  after JPEG: {said}")
+        typer.echo("  " + _VERDICTS[kind].format(done=done))
+    typer.echo(", ".join(f"{tally[kind]} {kind}" for kind in (*_VERDICTS, "failed")))
+    raise typer.Exit(int(tally["missed"] + tally["failed"] > 0))
 
 
 COMMANDS: list[Callable[..., None]] = [caption, cloak]

@@ -16,7 +16,7 @@ from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import Victim, load_victim
 from veilcap.attacks.wordlists import similar
 from veilcap.encryption.protected import ProtectedPhoto, open_photo
-from veilcap.errors import UsageError, VeilcapWarning
+from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.evaluation.attacks import psnr
 from veilcap.files import PathLike, Paths, write_bytes
 from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
@@ -28,7 +28,10 @@ Words = str | Iterable[str]
 
 @dataclass(frozen=True)
 class Cloaked:
-    """The cloaked photo, and its captions `before` and `after`. `after` and `met` are of the PNG as it is read back."""
+    """The cloaked photo, and its captions `before` and `after`. `after` and `met` are of the PNG as it is read back.
+
+    With `survive`, `shared` has its captions after JPEG, of which each must meet the goal too.
+    """
 
     photo: Photo = field(repr=False)
     before: str
@@ -37,6 +40,7 @@ class Cloaked:
     psnr: float
     steps: int
     path: Path | None = None
+    shared: tuple[str, ...] = ()
 
 
 def cloak(
@@ -93,8 +97,10 @@ def make_goal(say: str | None, add: Words, hide: Words, scramble: bool, similar_
     added, hidden = _keywords(add), _keywords(hide)
     if (say is not None or bool(added)) + bool(hidden) + scramble != 1:
         raise UsageError("choose one goal: --say (with or without --add), --add, --hide or --scramble")
+    more = None if isinstance(similar_words, bool) else Path(similar_words)
+    if more and not (hidden and more.is_file()):
+        raise UsageError(f"{more}: no such file" if hidden else "similar words are only for --hide")
     if hidden:
-        more = None if isinstance(similar_words, bool) else Path(similar_words)
         return Hide(hidden, tuple(other for word in hidden if similar_words for other in similar(word, more)[1:]))
     if say is None:
         return Add(added) if added else Scramble()
@@ -109,6 +115,8 @@ def _keywords(given: Words) -> tuple[str, ...]:
 def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings, target: Target | None) -> Cloaked:
     path = target.check() if target else None
     photo = open_photo(source)
+    if not photo.outside.any():
+        raise VeilcapError(f"{name_of(source)}: every pixel is encrypted or partly transparent, so none may change")
     if isinstance(photo, ProtectedPhoto):
         message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
         warnings.warn(f"{name_of(source)} {message}", VeilcapWarning, stacklevel=3)
@@ -123,4 +131,5 @@ def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings,
         for channel in SURVIVE[settings.survive]
     }
     met, quality = all(map(goal.given(before).met, said.values())), psnr(photo.rgb, saved.rgb)
-    return Cloaked(replace(saved, lost=photo.lost), before, said[SAVED], met, quality, attempt.steps, path)
+    after, shared = said.pop(SAVED), tuple(said.values())
+    return Cloaked(replace(saved, lost=photo.lost), before, after, met, quality, attempt.steps, path, shared)
