@@ -1,6 +1,5 @@
 """Our own attack: how often it meets its goal, and how far it carries over."""
 
-
 from veilcap.studies.figures.evidence import Records, described, shown
 from veilcap.studies.figures.measures import mean
 from veilcap.studies.figures.scores import first
