@@ -64,10 +64,10 @@ class Canvas:
         self.pixels, self.size, self.device = photo.rgb, size, device
         self.height, self.width = self.pixels.shape[:2]
         self.shape = (3, min(self.height, size), min(self.width, size))
-        self.free, self.planes = photo.outside, None
+        self.image, self.free, self.planes = to_image(self.pixels, size).to(device), photo.outside, None
         if planes and isinstance(photo, ProtectedPhoto) and photo.cipher == "drpe":
             # What DRPE's two pictures add to the visible one.
-            self.planes = (photo_image(photo, size) - to_image(self.pixels, size).repeat(2, 1, 1)).to(device)
+            self.planes = photo_image(photo, size).to(device) - self.image.repeat(2, 1, 1)
         fine = Image.fromarray(self.free).convert("L").resize((min(self.width, 3 * size), min(self.height, 3 * size)))
         self._fine_mask = torch.from_numpy(np.array(fine))[None, None].to(device) / 255
         self._mask = resize(self._fine_mask, *self.shape[1:])
@@ -81,16 +81,22 @@ class Canvas:
             np.copyto(pixels[..., colour], levels.clip(0, 255, out=levels), casting="unsafe", where=self.free)
         return pixels
 
-    def seen(self, change: Tensor, pixels: np.ndarray, channel: Channel = SAVED, rounded: bool = True) -> Tensor:
-        """The victim's image of `pixels` after the channel, with a gradient to the change that painted them.
-
-        Without `rounded`, `pixels` are the clean ones and the change is added to them as floats.
-        """
+    def seen(self, change: Tensor, pixels: np.ndarray, channel: Channel = SAVED) -> Tensor:
+        """The victim's image of `pixels` after the channel, with a gradient to the change that painted them."""
         # Scaling up and down again would blur the gradient twice, and a blurred step is a longer way to the goal.
-        mask = self._mask if rounded else self._fine_mask
+        smooth = self._shrunk(change, self._mask, channel)
+        image = to_image(channel(pixels), self.size).to(self.device)
+        return self._with_planes(image + (smooth - smooth.detach()), channel)
+
+    def added(self, change: Tensor) -> Tensor:
+        """The victim's image of the photo with the change added as floats, which is all that paper 2 looks at."""
+        return self._with_planes(self.image + self._shrunk(change, self._fine_mask, SAVED), SAVED)
+
+    def _shrunk(self, change: Tensor, mask: Tensor, channel: Channel) -> Tensor:
         smooth = channel.likeness(resize(change[None], *mask.shape[2:]) * mask, self.height, self.width)
-        smooth = resize(smooth, self.size, self.size)[0] / 255
-        image = to_image(channel(pixels), self.size).to(self.device) + (smooth - smooth.detach() if rounded else smooth)
+        return resize(smooth, self.size, self.size)[0] / 255
+
+    def _with_planes(self, image: Tensor, channel: Channel) -> Tensor:
         if self.planes is None:
             return image
         return image.repeat(2, 1, 1) + (self.planes if channel == SAVED else 0)  # sharing strips the planes

@@ -95,7 +95,7 @@ class Say(Goal):
         return replace(self, margins=tuple(margins))
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
-        script = torch.tensor(self.script(victim), device=scores.device)[:, None]
+        script = _index(scores, self.script(victim))[:, None]
         others = _without(scores, list(victim.never_said)).scatter(1, script, -torch.inf).amax(1)
         return others - scores.gather(1, script)[:, 0]
 
@@ -192,13 +192,13 @@ class Hide(Goal):
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         """Eq. 17 to 19. As in the authors' code, the first word is left alone."""
-        hidden = scores[min(1, len(scores) - 1) :, _tokens((*self.keywords, *self.similar), victim)]
+        hidden = _of(scores[min(1, len(scores) - 1) :], _tokens((*self.keywords, *self.similar), victim))
         return hidden.sum() if self.summed else hidden.amax(0).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         hidden = _tokens((*self.keywords, *self.similar), victim)
         others = _without(scores, [*victim.never_said, *hidden]).amax(1)
-        return hinge(scores[:, hidden].logsumexp(1) - others).sum()
+        return hinge(_of(scores, hidden).logsumexp(1) - others).sum()
 
 
 @dataclass(frozen=True)
@@ -220,7 +220,7 @@ class Scramble(Goal):
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         if self.ordered:  # Eq. 15
             return _along(scores, victim.tokenise(self.clean)[:-1])[1:].sum()
-        return scores[1:, _tokens(tuple(meaningful(self.clean)), victim)].sum()  # Eq. 16
+        return _of(scores[1:], _tokens(tuple(meaningful(self.clean)), victim)).sum()  # Eq. 16
 
     def simpler(self, victim: Victim, memory: Tensor) -> Goal:
         return Hide(tuple(meaningful(self.clean)))
@@ -236,16 +236,23 @@ def pair_scores(scores: Tensor, target: list[int]) -> Tensor:
 
     On both sides, pair i is item i with item i + 1, and the last pair joins the two ends.
     """
-    own = scores[:, target].T  # (words, steps)
-    first, second = ([*range(size - 1), 0] for size in own.shape), ([*range(1, size), size - 1] for size in own.shape)
-    (words_a, steps_a), (words_b, steps_b) = first, second
-    return own[words_a][:, steps_a] + own[words_b][:, steps_b]
+    steps = len(scores)
+    first = _of(_of(scores, [*target[:-1], target[0]]).T, [*range(steps - 1), 0])
+    return first + _of(_of(scores, [*target[1:], target[-1]]).T, [*range(1, steps), steps - 1])
 
 
 def _along(scores: Tensor, tokens: list[int]) -> Tensor:
     """Token t's log-probability at step t. Steps after the caption's end do not exist, and so do not count."""
-    steps = range(min(len(scores), len(tokens)))
-    return scores[list(steps), tokens[: len(steps)]]
+    return scores.gather(1, _index(scores, tokens[: len(scores)])[:, None])[:, 0]
+
+
+def _of(scores: Tensor, columns: list[int]) -> Tensor:
+    return scores.index_select(1, _index(scores, columns))
+
+
+def _index(scores: Tensor, numbers: list[int]) -> Tensor:
+    """Indexing with a list would make a GPU finish all its work first, for each photo at each step."""
+    return torch.tensor(numbers, dtype=torch.long).to(scores.device, non_blocking=scores.is_cuda)
 
 
 def _tokens(some: tuple[str, ...], victim: Victim) -> list[int]:
@@ -253,11 +260,11 @@ def _tokens(some: tuple[str, ...], victim: Victim) -> list[int]:
 
 
 def _columns(scores: Tensor, some: tuple[str, ...], victim: Victim) -> Tensor:
-    return torch.stack([scores[:, victim.spellings(word)].logsumexp(1) for word in some], 1)
+    return torch.stack([_of(scores, victim.spellings(word)).logsumexp(1) for word in some], 1)
 
 
 def _without(scores: Tensor, tokens: list[int]) -> Tensor:
-    return scores.index_fill(1, torch.tensor(tokens, dtype=torch.long, device=scores.device), -torch.inf)
+    return scores.index_fill(1, _index(scores, tokens), -torch.inf)
 
 
 def _check_words(some: tuple[str, ...], victim: Victim) -> None:

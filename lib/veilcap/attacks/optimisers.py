@@ -13,7 +13,7 @@ from veilcap.attacks.goals import Goal
 from veilcap.attacks.victims import OwnVictim, Victim
 from veilcap.errors import UsageError
 from veilcap.models.captioner import evaluating
-from veilcap.models.encoder import resize, stacked, to_image
+from veilcap.models.encoder import resize, stacked
 from veilcap.photos import Photo
 from veilcap.progress import track
 
@@ -76,8 +76,7 @@ def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], setti
     canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes) for photo in photos]
     with evaluating(victim.model), torch.enable_grad():
         with torch.no_grad():
-            nothing = [torch.zeros(canvas.shape, device=victim.device) for canvas in canvases]
-            memory = victim.encode(stacked([c.seen(zero, c.pixels) for c, zero in zip(canvases, nothing, strict=True)]))
+            memory = victim.encode(stacked([c.added(c.image.new_zeros(c.shape)) for c in canvases]))
             clean = victim.generate(memory, settings.beam)
             goals = [goal.given(victim.text(tokens)) for goal, tokens in zip(goals, clean, strict=True)]
             if settings.method == "margin":
@@ -90,7 +89,7 @@ def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], setti
 def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings) -> None:
     """Eq. 3 and 4: Adam on an offset in tanh space, on floats, for a fixed number of steps."""
     # Level v sits at the middle of the v-th of 256 bins, so that 0 and 255 have a finite arctanh and can still move.
-    levels = [_shrunk(canvas).to(victim.device) for canvas in canvases]
+    levels = [resize(canvas.image[None], *canvas.shape[1:])[0].clamp(0, 1) * 255 for canvas in canvases]
     starts = [torch.atanh((level + 0.5) / 128 - 1) for level in levels]
     offsets = [torch.zeros_like(start, requires_grad=True) for start in starts]
     optimiser = torch.optim.Adam(offsets, settings.rate)
@@ -102,22 +101,23 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
 
     for _ in track(range(settings.steps), "attacking", settings.steps):
         now = changes()
-        memory = victim.encode(
-            stacked([c.seen(d, c.pixels, rounded=False) for c, d in zip(canvases, now, strict=True)])
-        )
+        memory = victim.encode(stacked([canvas.added(change) for canvas, change in zip(canvases, now, strict=True)]))
         own = (
             [] if all(scripts) else victim.generate(memory.detach(), settings.beam if settings.follow == "beam" else 1)
         )
         captions = [script or own[index] for index, script in enumerate(scripts)]
-        total = memory.new_zeros(())
-        for index, (attempt, scores) in enumerate(zip(attempts, victim.score(memory, captions), strict=True)):
-            loss = attempt.goal.paper_loss(scores, victim) + settings.alpha * (now[index] / 255).square().sum()
-            attempt.losses.append(loss.item())
-            attempt.said += [victim.text(own[index])] if own else []
-            total = total + loss
-        for offset, gradient in zip(offsets, torch.autograd.grad(total, offsets), strict=True):
+        losses = torch.stack(
+            [
+                attempt.goal.paper_loss(scores, victim) + settings.alpha * (change / 255).square().sum()
+                for attempt, scores, change in zip(attempts, victim.score(memory, captions), now, strict=True)
+            ]
+        )
+        for offset, gradient in zip(offsets, torch.autograd.grad(losses.sum(), offsets), strict=True):
             offset.grad = gradient
         optimiser.step()
+        for index, (attempt, loss) in enumerate(zip(attempts, losses.tolist(), strict=True)):
+            attempt.losses.append(loss)
+            attempt.said += [victim.text(own[index])] if own else []
     for attempt, canvas, change in zip(attempts, canvases, changes(), strict=True):
         attempt.pixels, attempt.steps = canvas.painted(change), settings.steps
 
@@ -148,12 +148,13 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
     total = memory.new_zeros(())
     for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
         goal, said = search.attempt.goal, victim.text(tokens)
-        if goal.met(said) and not isinstance(victim, OwnVictim):  # its own processor may resize a little differently
+        if not isinstance(victim, OwnVictim) and goal.met(said):  # its own processor may resize a little differently
             said = victim.read([Photo(channel(search.pixels))], settings.beam)[0]
-        if not goal.met(said):
+        search.met, search.said = goal.met(said), said
+        if not search.met:
             goal = search.attempt.goal = goal.after(tokens, scores, victim)
         loss = goal.margin_loss(scores, victim)
-        search.met, search.loss, search.said, total = goal.met(said), loss.item(), said, total + loss
+        search.loss, total = loss.item(), total + loss
     if channel != SURVIVE[settings.survive][-1] and all(search.met for search in searches):
         return  # the next channel gives the gradient
     for search, gradient in zip(searches, torch.autograd.grad(total, changes), strict=True):
@@ -196,11 +197,6 @@ class _Search:
         self.change *= min(1, 0.9 * self.smallest / max(_rms(self.change), 1e-30))
         self.pixels = self.canvas.painted(self.change)
         return True
-
-
-def _shrunk(canvas: Canvas) -> Tensor:
-    """The photo's grey levels at the size of a change."""
-    return resize(to_image(canvas.pixels, canvas.size)[None], *canvas.shape[1:])[0].clamp(0, 1) * 255
 
 
 def _rms(tensor: Tensor) -> float:

@@ -30,9 +30,8 @@ class Cache:
         photos = torch.arange(len(origins), device=origins.device)[:, None]
         self.beams = [tensor[photos, origins] for tensor in self.beams]
 
-    def keep(self, photos: Tensor) -> None:
-        """Go on with the photos that this mask marks."""
-        kept = photos.nonzero()[:, 0]
+    def keep(self, kept: Tensor) -> None:
+        """Go on with only the photos of these numbers."""
         self.photos = [tensor.index_select(0, kept) for tensor in self.photos]
         self.beams = [tensor.index_select(0, kept) for tensor in self.beams]
 

@@ -46,7 +46,7 @@ def check_captioner(model: Captioner, tolerance: float = 1e-3) -> Check:
             cache.follow(torch.tensor([[1, 0]] * len(tokens), device=device))
             tokens, scores = tokens.flip(1), scores.flip(1)
             if position == 1:
-                cache.keep(torch.tensor([False, True, True], device=device))
+                cache.keep(torch.tensor([1, 2], device=device))
                 tokens, scores = tokens[1:], scores[1:]
             given = tokens[..., position]
     return Check(reached, agrees, normalised)

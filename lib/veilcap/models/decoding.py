@@ -26,10 +26,10 @@ def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
     said = torch.full((len(memory), 1, 1), START, device=device)
     totals = torch.zeros(len(memory), 1, device=device)
     ended = torch.zeros_like(totals, dtype=torch.bool)
-    cache = model.start(memory, 1)
+    cache, never = model.start(memory, 1), best.new_tensor(NEVER_SAID)
     for length in range(1, limit + 1):
         scores = model.step(said[..., -1].masked_fill(ended, END), cache)  # (photos, beams, V)
-        scores[..., NEVER_SAID] = -torch.inf
+        scores.index_fill_(2, never, -torch.inf)
         scores[ended] = -torch.inf
         scores[..., PAD].masked_fill_(ended, 0)
         candidates = (totals[..., None] + scores).flatten(1)
@@ -43,11 +43,12 @@ def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
         if done.any():
             finished = ended & totals.isfinite()
             ranks = ranks.masked_fill(~finished & finished.any(1, keepdim=True), -torch.inf)
-            best[photos[done], :length] = said[done, ranks[done].argmax(1), 1:]
-            if done.all():
+            # The photos that go on are written too, and overwritten later: a mask would make a GPU wait.
+            best[photos, :length] = said.take_along_dim(ranks.argmax(1)[:, None, None], 1)[:, 0, 1:]
+            if not len(going := (~done).nonzero()[:, 0]):
                 break
-            photos, said, totals, ended, origins = (tensor[~done] for tensor in (photos, said, totals, ended, origins))
-            cache.keep(~done)
+            photos, said, totals, ended, origins = (tensor[going] for tensor in (photos, said, totals, ended, origins))
+            cache.keep(going)
         cache.follow(origins)
     return best[:, : int((best != PAD).sum(1).max())]
 
@@ -58,17 +59,14 @@ def sample(model: Captioner, memory: Tensor, count: int, temperature: float = 1.
     tokens = torch.full((len(memory), count), START, device=memory.device)
     said = torch.full((len(memory), count, model.settings.max_length), PAD, device=memory.device)
     photos, ended = torch.arange(len(memory), device=memory.device), torch.zeros_like(tokens, dtype=torch.bool)
-    cache = model.start(memory, count)
+    cache, never = model.start(memory, count), said.new_tensor(NEVER_SAID)
     for position in range(model.settings.max_length):
-        scores = model.step(tokens, cache)
-        scores[..., NEVER_SAID] = -torch.inf
-        tokens = draw(scores / temperature)
+        tokens = draw(model.step(tokens, cache).index_fill_(2, never, -torch.inf) / temperature)
         said[photos, :, position] = tokens.masked_fill(ended, PAD)
         ended = ended | (tokens == END)
-        going = ~ended.all(1)
-        if not going.any():
+        if not len(going := (~ended.all(1)).nonzero()[:, 0]):
             break
-        if not going.all():
+        if len(going) < len(photos):
             photos, tokens, ended = photos[going], tokens[going], ended[going]
             cache.keep(going)
     return said[..., : position + 1]

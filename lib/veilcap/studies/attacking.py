@@ -70,9 +70,9 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
     readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
     partial = bench.folder / f"{name}-{digest(bench.identity(cell, REVISION))}.json"
     done: Record = json.loads(partial.read_bytes()) if partial.exists() else {"seconds": 0.0, "photos": []}
-    trials = islice(_trials(cell, victim, bench), len(done["photos"]), None)
     # With several channels, a batch would go backward for its photos that held too.
-    size = 1 if cell.trained is None else 32 if bench.device.type == "cuda" else 1 if cell.attack.survive else 10
+    size = 1 if cell.trained is None else 50 if bench.device.type == "cuda" else 1 if cell.attack.survive else 10
+    trials = islice(_trials(cell, victim, bench, size), len(done["photos"]), None)
     while batch := list(islice(trials, size)):
         started = time.monotonic()
         attempts = attack(victim, [trial.photo for trial in batch], [trial.goal for trial in batch], cell.attack)
@@ -104,12 +104,12 @@ def summarise(photos: list[Record]) -> dict[str, Any]:
     return {"count": len(photos), **means(photos), "readings": readings}
 
 
-def _trials(cell: Cell, victim: Victim, bench: Bench) -> Iterator[Trial]:
+def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Trial]:
     """Test photos in a seeded order, without those that meet their goal before any attack."""
     corpus, counted = bench.sources.corpus(cell.corpus), 0
-    for example in random.Random(bench.seed).sample(corpus.test, len(corpus.test)):
-        photo = read_photo(example.path)
-        clean, trials = victim.read([photo], cell.attack.beam)[0], []
+    examples = random.Random(bench.seed).sample(corpus.test, len(corpus.test))
+    for example, photo, clean in _captioned(examples, victim, cell.attack.beam, size):
+        trials = []
         for turn in range(cell.targets_each):
             lots = random.Random(f"{bench.seed} {example.name} {turn}")  # so cells that can share a target do
             sentence, target = _target(cell, victim, corpus.dev, lots) if cell.targets else ("", cell.keyword or None)
@@ -122,6 +122,12 @@ def _trials(cell: Cell, victim: Victim, bench: Bench) -> Iterator[Trial]:
         counted += bool(trials)
         if counted == cell.photos:
             return
+
+
+def _captioned(examples: list[Example], victim: Victim, beam: int, size: int) -> Iterator[tuple[Example, Photo, str]]:
+    for start in range(0, len(examples), size):
+        photos = [read_photo(example.path) for example in examples[start : start + size]]
+        yield from zip(examples[start : start + size], photos, victim.read(photos, beam), strict=True)
 
 
 def _target(cell: Cell, victim: Victim, others: tuple[Example, ...], lots: random.Random) -> tuple[str, Any]:
@@ -155,8 +161,8 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
     size = asdict(distortion(original, result.rgb))
     noisy = with_noise(original, result.rgb, victim.size)
     conditions = {"noise": noisy, "jpeg": JPEG(result.rgb), "halved": HALVED(result.rgb)}
-    readings = {"greedy": victim.read([result], 1)[0]}
-    readings |= {name: victim.read([Photo(pixels)], beam)[0] for name, pixels in conditions.items()}
+    said, *others = victim.read([result, *map(Photo, conditions.values())], beam)
+    readings = {"greedy": victim.read([result], 1)[0], **dict(zip(conditions, others, strict=True))}
     if cell.attack.method == "paper" and attempt.said:  # on floats, by the decoding that the attack follows
         readings |= {f"step-{step}": attempt.said[step] for step in TRACED_STEPS if step < cell.attack.steps}
     for name, reader in readers.items():
@@ -167,7 +173,7 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
         "clean": trial.clean,
         "target": trial.target,
         "keyword": trial.keyword,
-        **_judged(cell, trial, victim.read([result], beam)[0]),
+        **_judged(cell, trial, said),
         **{name: round(value, 4) if math.isfinite(value) else None for name, value in size.items()},
         "steps": attempt.steps,
         "readings": {name: _judged(cell, trial, caption) for name, caption in readings.items()},
