@@ -117,6 +117,14 @@ def test_resuming_with_other_settings_is_an_error(scenes, small_row, tmp_path, m
         veilcap.train(small_row.but(rate=0.1), scenes, tmp_path)
 
 
+def test_a_captioner_that_ties_two_weights_is_saved(scenes, small_row, tmp_path):
+    corpus, row = load_corpus(scenes), small_row.but(captioner="fc", epochs=1)
+    model, images = prepared(row, corpus.train, corpus_regions(corpus, "none"))
+    model.output.weight = model.embedding.weight
+    loop.fit(model, images, images, row.training, tmp_path)
+    assert torch.equal(weights(tmp_path)["output.weight"], model.embedding.weight.half())
+
+
 def test_the_checkpoint_is_the_best_epochs(scenes, small_row, tmp_path, monkeypatch):
     scores, saved = iter([10, 30, 20]), []
     monkeypatch.setattr(loop, "cider", lambda *_: next(scores))

@@ -42,7 +42,9 @@ def save_state(
     for index, moments in optimiser.state_dict()["state"].items():
         tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in moments.items()}
     metadata = {"format": str(FORMAT), "progress": json.dumps(asdict(progress))}
-    write_bytes(path, save({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, metadata))
+    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
+    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    write_bytes(path, save(copies, metadata))
 
 
 def load_state(path: Path, model: Captioner, optimiser: Optimizer, average: dict[str, Tensor]) -> Progress:
