@@ -106,11 +106,16 @@ class ShowAttendTell(Recurrent):
 
 
 class FC(Recurrent):
-    """The photo is one vector, read once as if it were the word before START."""
+    """The photo is one vector, read once, as the state that the LSTM starts from."""
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         self.cell = MaxoutCell(settings.width)
+        with torch.no_grad():
+            # Half of the units start out closed to words and slow to forget, or the photo fades within a few words.
+            (enter, forget, *_), half = self.cell.linear.bias.split(settings.width), settings.width // 2
+            enter[:half], forget[:half], forget[half:] = -4, 4, 1
+            self.embedding.weight *= 0.3  # so that the words do not drown it
         # Mean features are much alike from photo to photo, so what they share is taken out.
         self.centre = nn.BatchNorm1d(self.encoder.width, momentum=0.02, affine=False)
 
@@ -120,8 +125,7 @@ class FC(Recurrent):
         return self.dropout(self.narrow(centred[:, None]))
 
     def start(self, memory: Tensor, beams: int) -> Cache:
-        nothing = torch.zeros_like(memory)
-        return Cache([], [state.expand(-1, beams, -1) for state in self.cell(memory, nothing, nothing)])
+        return Cache([], [state.expand(-1, beams, -1) for state in (memory.tanh() / 2, memory)])
 
     def advance(self, word: Tensor, cache: Cache) -> Tensor:
         cache.beams = self.cell(word, *cache.beams)

@@ -20,8 +20,9 @@ def rows(profile: str) -> dict[str, Row]:
         att = shared.but(captioner="att2in", attention_width=64, dropout=0.2, rate=3e-3)
         lstm = att.but(dropout=0.1, smoothing=0.0, length_penalty=1.0)
         ort = shared.but(geometric=True, tied=True, encoder_layers=1, epochs=4, length_penalty=1.0)
-        first = {"sat": lstm.but(captioner="sat"), "fc": lstm.but(captioner="fc"), "att": att, "ort-likelihood": ort}
-        epochs = {"fc-scst": 3, "att-scst": 2, "ort": 1}
+        fc = lstm.but(captioner="fc", dropout=0.25, epochs=7)
+        first = {"sat": lstm.but(captioner="sat"), "fc": fc, "att": att, "ort-likelihood": ort}
+        epochs = {"fc-scst": 2, "att-scst": 2, "ort": 1}
         return _stages(first, epochs, rate=1.5e-4, warmup=20, average=0.98, temperature=0.5, length_penalty=1.0)
     table: dict[str, Row] = {}
     for corpus in PAPER_CORPORA:
