@@ -115,7 +115,7 @@ LAYOUTS = {
             for k, v in product(APPEARING, BEST)
             for suffix, loss in (("", "simplified"), ("-show-and-fool", "show-and-fool"))
         ],
-        "Seconds are wall time for the whole attack, not for the loss alone. The paper gives beam 3 only.",
+        "The paper gives beam 3 only. The losses are timed in a table of their own, for Eq. 25 and 26.",
     ),
 }
 
@@ -136,15 +136,13 @@ def _pair(record: Record, measure: str) -> str:
     return f"{beam:{spec}} / {greedy if measure in COUNTED else greedy.value:{spec}}"
 
 
-def _ours(record: Record | None, measures: Sequence[str], timed: bool = False) -> dict[str, str]:
+def _ours(record: Record | None, measures: Sequence[str]) -> dict[str, str]:
     if record is None:
         return {HEADINGS[measure]: NOT_MEASURED for measure in measures}
     cells = {"Photos": str(len(per_photo(record, "success"))), **{HEADINGS[m]: _pair(record, m) for m in measures}}
     sizes = [(mean([record], size), spec) for size, spec in (("rms", ".2f"), ("psnr", ".1f"), ("ssim", ".3f"))]
     cells["RMS, PSNR, SSIM"] = ", ".join(f"{size.value:{spec}}" if size else "–" for size, spec in sizes)
     cells["Noise"] = f"{noise:.0f}" if (noise := mean([record], "success", "noise")) else "–"
-    if timed and record["photos"]:
-        cells["Seconds a photo"] = f"{record['seconds'] / len(record['photos']):.2f}"
     return cells
 
 
@@ -172,7 +170,7 @@ def attack_table(records: Records, number: int) -> Table:
         for (corpus, cells), (suffix, follows) in product(corpora.items(), _FOLLOWS.items()):
             if (record := cells.get(line.name + suffix)) or not suffix:
                 source = f"ours, {corpus}{follows}" if corpus else "ours"
-                rows.append({**labels, "Source": source, **_ours(record, measures, timed=number == 6)})
+                rows.append({**labels, "Source": source, **_ours(record, measures)})
                 used += [record] if record else []
                 labels = dict.fromkeys(labels, "")
         for corpus in ("MSCOCO", "Flickr30k"):
@@ -202,7 +200,7 @@ def other_cells_table(records: Records) -> Table:
     found = [(name, record) for cells in by_corpus(records).values() for name, record in cells.items()]
     others = [(name, record) for name, record in found if name not in known]
     rows = [
-        {"Cell": name, "Source": f"ours, {record['settings']['corpus']}", **_ours(record, ("success", "l2"), True)}
+        {"Cell": name, "Source": f"ours, {record['settings']['corpus']}", **_ours(record, ("success", "l2"))}
         for name, record in others
     ]
     return Table("Other attack cells", rows, _note([record for _, record in others]))
