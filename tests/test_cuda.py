@@ -54,7 +54,7 @@ def test_training_is_in_bfloat16_channels_last_and_fused(scenes, small_row, tmp_
     seen, real = set(), loop._optimiser
 
     def look(_, inputs, output):
-        seen.add((output.dtype, output.is_contiguous(memory_format=torch.channels_last)))
+        seen.add((output.requires_grad, output.dtype, output.is_contiguous(memory_format=torch.channels_last)))
 
     def watched(model, settings):
         model.encoder.backbone(0).network[0].register_forward_hook(look)
@@ -64,7 +64,7 @@ def test_training_is_in_bfloat16_channels_last_and_fused(scenes, small_row, tmp_
 
     monkeypatch.setattr(loop, "_optimiser", watched)
     veilcap.train(small_row, scenes, tmp_path, device="cuda")
-    assert seen == {(torch.bfloat16, True)}
+    assert seen == {(True, torch.bfloat16, True), (False, torch.float32, True)}
 
 
 def test_resuming_accumulating_and_nccl_end_near_a_plain_run(scenes, small_row, tmp_path, monkeypatch):

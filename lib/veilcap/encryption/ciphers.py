@@ -43,7 +43,7 @@ def drpe_fresh(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, un
     """DRPE with new masks for each photo, box and channel."""
     key = derive(key, nonce, "study/drpe")
     masks = [drpe.phase_masks(key, (3, box.h, box.w), index) for index, box in enumerate(boxes)]
-    return _box_by_box(image, boxes, [torch.from_numpy(pair).to(image.device) for pair in masks], undo)
+    return _box_by_box(image, boxes, [_beside(image, pair) for pair in masks], undo)
 
 
 def aes_cbc(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
@@ -116,15 +116,19 @@ def _cbc(key: bytes, nonce: bytes) -> ciphers.Cipher:
 
 
 def _inside(image: Tensor, boxes: Sequence[Box]) -> Tensor:
-    return torch.from_numpy(union(boxes, image.shape[2], image.shape[1])).to(image.device)
+    return _beside(image, union(boxes, image.shape[2], image.shape[1]))
+
+
+def _beside(image: Tensor, values: np.ndarray) -> Tensor:
+    """On the image's device, without making a GPU finish its work first."""
+    return torch.from_numpy(values).to(image.device, non_blocking=image.is_cuda)
 
 
 def _read(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
-    return (image[:, _inside(image, boxes)] * 255).round().byte().cpu().numpy()
+    image = image.cpu()
+    return (image[:, _inside(image, boxes)] * 255).round().byte().numpy()
 
 
 def _write(image: Tensor, boxes: Sequence[Box], values: bytes) -> Tensor:
-    result = image.clone()
-    levels = np.frombuffer(values, np.uint8).reshape(3, len(values) // 3).astype(np.float32)
-    result[:, _inside(image, boxes)] = torch.from_numpy(levels).to(image.device) / 255
-    return result
+    levels = _beside(image, np.frombuffer(values, np.uint8).astype(np.float32))
+    return image.masked_scatter(_inside(image, boxes), levels / 255)

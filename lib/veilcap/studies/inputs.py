@@ -16,7 +16,7 @@ from veilcap.errors import VeilcapError
 from veilcap.models.captioner import Captioner
 from veilcap.models.encoder import to_image
 from veilcap.photos import read_rgb
-from veilcap.plugins import resolve
+from veilcap.plugins import is_own, resolve
 from veilcap.progress import track
 from veilcap.studies.cache import FeatureCache
 from veilcap.studies.regions import Edges, to_boxes
@@ -76,11 +76,10 @@ class Images:
         name, view = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
         cipher, boxes = view.removesuffix("+flip"), to_boxes(self.regions[name], self.size, self.size)
         if boxes:
-            nonce = hashlib.sha256(name.encode()).digest()[:12]
-            result = (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, study_key(self.seed), nonce)
-            if not isinstance(result, Tensor) or result.shape != image.shape or not result.isfinite().all():
+            key, nonce = study_key(self.seed), hashlib.sha256(name.encode()).digest()[:12]
+            shape, image = image.shape, (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce)
+            if is_own(cipher) and not (isinstance(image, Tensor) and image.shape == shape and image.isfinite().all()):
                 raise VeilcapError(f"the cipher {cipher} must return a finite tensor of the image's shape ({name})")
-            image = result
         channels = as_channels(image).float()
         return channels.flip(-1) if view.endswith("+flip") else channels
 

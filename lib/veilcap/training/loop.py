@@ -14,6 +14,7 @@ from typing import Any, Protocol
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from veilcap.data.corpus import Example
@@ -87,7 +88,7 @@ def fit(
             size, idle, measured = objective.size(batch), processes.rank() >= len(batch), 0.0
             for part in share:
                 with shared.no_sync() if shared and part is not share[-1] else nullcontext():
-                    with autocast(model.device):
+                    with _autocast(model.device):
                         loss, measure = (shared or objective)(next(inputs), part, epoch / settings.epochs)
                     factor = 0 if idle else processes.count() / size  # the processes' mean is then the batch's
                     (factor * loss).backward()
@@ -131,16 +132,22 @@ def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, st
     plan = [photos[start : start + size] for start in photos[::size]][processes.rank() :: processes.count()]
     captions: dict[int, str] = {}
     for part, batch in track(zip(plan, inputs.batches(plan), strict=True), "captioning", len(plan)):
-        with autocast(model.device):
-            captions |= dict(zip(part, describe(model, batch, beam), strict=True))
+        captions |= dict(zip(part, describe(model, batch, beam), strict=True))
     captions = {photo: caption for some in processes.gather(captions) for photo, caption in some.items()}
     return {inputs.examples[photo].name: captions[photo] for photo in photos}
 
 
-def autocast(device: torch.device) -> Any:
-    """bfloat16 on a GPU that has it. Its cache of cast weights would keep sampling's copies, which have no gradient."""
-    on = device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.autocast("cuda", torch.bfloat16, cache_enabled=False) if on else nullcontext()
+@contextmanager
+def _autocast(device: torch.device) -> Iterator[None]:
+    """bfloat16 on a GPU that has it, for training alone: in decoding, its rounding would choose among the words."""
+    if device.type != "cuda" or not torch.cuda.is_bf16_supported(including_emulation=False):
+        yield
+        return
+    # A cache of cast weights would keep sampling's copies, which have no gradient. cuDNN's attention is left out,
+    # since it makes a new plan for each shape, and captions come in many.
+    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    with torch.autocast("cuda", torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
+        yield
 
 
 def _share(batch: list[int], micro_batch: int) -> list[list[int]]:
