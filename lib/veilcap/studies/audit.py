@@ -24,6 +24,7 @@ from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
 from veilcap.studies.inputs import Features, study_key
 from veilcap.studies.records import Record
+from veilcap.studies.regions import FACE_SCORE
 from veilcap.studies.rows import Job, Row
 
 REVISION = 1
@@ -122,7 +123,7 @@ def measure_leak(job: Leak, bench: Bench, name: str) -> Record:
     for number, image in enumerate(features.images.batches([[number] for number in range(len(features.examples))])):
         pixels = to_pixels(image[0, :3])
         # The first detector chose the face regions, so by itself it would find too few of the faces that are left.
-        faces = {"face": bool(yunet(pixels, 0.6)), "doubtful_face": bool(find_faces(pixels))}
+        faces = {"face": bool(yunet(pixels, FACE_SCORE)), "doubtful_face": bool(find_faces(pixels))}
         photos[features.examples[number].name] = faces | {"woman": said.get(number), "guess": guessed.get(number)}
     scores = {kind: fmean(bool(photo[kind]) for photo in photos.values()) for kind in faces}
     scores["probe"] = balanced_accuracy(guesses, labels["test"])

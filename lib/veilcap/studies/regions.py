@@ -20,9 +20,10 @@ from veilcap.regions.boxes import Box
 
 Edges = Sequence[float]
 FORMAT = 1
+FACE_SCORE, FACE_GROWTH = 0.6, 1.3
 PUBLISHED = Path(__file__).parent / "boxes"
 METHODS = {
-    "faces": "YuNet, one pass, scores of 0.6 or more, boxes grown 1.3 times",
+    "faces": f"YuNet, one pass, scores of {FACE_SCORE} or more, boxes grown {FACE_GROWTH} times",
     "people": "facebook/detr-resnet-50, as `veilcap detect --find people`",
     "protect": "YuNet, as `veilcap protect` with its defaults",
 }
@@ -89,7 +90,7 @@ def _detector(kind: str) -> Callable[[np.ndarray], list[Box]]:
     if kind == "faces":
         from veilcap.regions.faces import yunet
 
-        return lambda pixels: [box.grown(1.3) for box in yunet(pixels, 0.6)]
+        return lambda pixels: [box.grown(FACE_GROWTH) for box in yunet(pixels, FACE_SCORE)]
     from veilcap.regions.detectors import find
 
     return lambda pixels: find(pixels, ("people" if kind == "people" else "faces",))
