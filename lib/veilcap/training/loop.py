@@ -87,9 +87,10 @@ def fit(
             torch.manual_seed(int(np.random.default_rng([seed, progress.step, processes.rank()]).integers(2**62)))
             size, idle, measured = objective.size(batch), processes.rank() >= len(batch), 0.0
             for part in share:
+                given = next(inputs)  # outside the autocast, which would round a cipher's arithmetic too
                 with shared.no_sync() if shared and part is not share[-1] else nullcontext():
                     with _autocast(model.device):
-                        loss, measure = (shared or objective)(next(inputs), part, epoch / settings.epochs)
+                        loss, measure = (shared or objective)(given, part, epoch / settings.epochs)
                     factor = 0 if idle else processes.count() / size  # the processes' mean is then the batch's
                     (factor * loss).backward()
                 measured += 0 if idle else measure.item()
