@@ -30,6 +30,15 @@ def test_fresh_masks_leak_only_energy_and_aes_nothing(tmp_path, cipher, leaks_en
     assert all(abs(scores[attack]["correlation"]) < 0.1 for attack in ("impulse", "known plaintexts"))
 
 
+def test_a_failed_attack_gives_one_picture_on_any_number_of_threads():
+    before, pictures = torch.get_num_threads(), []
+    for threads in (1, 2, before):
+        torch.set_num_threads(threads)
+        pictures.append(audit.attack_cipher(audit.Break(cipher="aes-gcm", rounds=50))["known plaintexts"])
+        assert torch.get_num_threads() == threads
+    assert torch.equal(*pictures[:2])
+
+
 def test_the_probes_labels_are_whole_words_and_unanimous():
     said = [("A woman runs", "A lady"), ("Two men",), ("A man", "A woman"), ("A human",)]
     assert [audit.says_woman(Example("", None, captions)) for captions in said] == [True, False, None, None]

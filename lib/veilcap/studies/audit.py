@@ -1,6 +1,8 @@
 """The audit: what attacks recover from each cipher, and what the rest of a protected photo gives away."""
 
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
 from statistics import fmean
@@ -65,6 +67,18 @@ def leak_rows(profile: str) -> dict[str, Leak]:
     }
 
 
+@contextmanager
+def _one_thread() -> Iterator[None]:
+    """Where phase retrieval fails it is chaotic, so the order of a sum, which follows the threads, would show."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
+
+
+@_one_thread()
 def attack_cipher(job: Break, seed: int = 0) -> dict[str, Tensor]:
     """The secret (3, side, side), its ciphertext, and what each attack makes of that. All use one key and one box."""
     photo, nonces = sample(job.photo), count()

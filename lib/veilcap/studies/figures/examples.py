@@ -140,8 +140,8 @@ def hiding_figure(records: Records) -> Figure:
         for photo in record["photos"]
     ]
     panels = panels[:8] or [(None, NOT_MEASURED)]
-    note = "The clean photos are shown: the records keep the captions, not the perturbations."
-    return gallery([panels[start : start + 4] for start in range(0, len(panels), 4)], note=note, lines=7)
+    note = "\nThe clean photos are shown: the records keep the captions, not the perturbations."
+    return gallery([panels[start : start + 4] for start in range(0, len(panels), 4)], note=note, lines=8)
 
 
 def _row(records: Records, row: str) -> Record | None:
