@@ -36,9 +36,10 @@ def transfer_table(cloaks: Records) -> Table:
     rows, order = [], list(cloak_rows("cpu"))
     for name in sorted(cloaks, key=lambda name: (order.index(name) if name in order else len(order), name)):
         settings = cloaks[name]["settings"]
-        cells = {reader: _read_by(cloaks[name], reader) for reader in (settings["victim"], *settings["readers"])}
-        cells = {reader: cells[reader] for reader in (*READERS, *cells) if reader in cells}
-        rows += [{"Row": name, "Made against": settings["victim"], **cells}] if settings["readers"] else []
+        if settings["readers"]:
+            asked = (settings["victim"], *settings["readers"])
+            cells = {each: _read_by(cloaks[name], each) for each in dict.fromkeys(READERS + asked) if each in asked}
+            rows.append({"Row": name, "Made against": settings["victim"], **cells})
     note = (
         "A column is a reader. A cell counts only the photos whose clean caption by that reader did not meet the goal "
         "already. Noise is the same share under random noise of the cloak's size. sat, att-scst and ort share one "
