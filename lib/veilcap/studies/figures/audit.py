@@ -53,7 +53,8 @@ def leaks_plot(leaks: Records, captioning: Records) -> Figure:
         if cider and probe:
             across, up = ([[each.value - each.low], [each.high - each.value]] for each in (probe, cider))
             axes.errorbar(probe.value, cider.value, up, across, "o", color=colour(row))
-            axes.annotate(what, (probe.value, cider.value), (4, 4), textcoords="offset points", size=8)
+            offset = 5, 4 if what == "nothing" else -10  # its neighbour's bar runs just below it
+            axes.annotate(what, (probe.value, cider.value), offset, textcoords="offset points", size=8)
     title = "Usefulness against leakage, by what is encrypted" if axes.containers else NOT_MEASURED
     axes.axvline(50, color=GREY, ls=":")
     axes.set(xlabel="The probe's balanced accuracy (%); dotted: chance", ylabel="CIDEr", title=title)
