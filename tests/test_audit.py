@@ -48,6 +48,11 @@ def test_a_constant_guess_is_chance_however_unequal_the_classes():
     assert audit.balanced_accuracy(torch.zeros(10, dtype=bool), torch.arange(10) == 0) == 0.5
 
 
+def test_the_control_sees_only_the_number_and_place_of_the_boxes():
+    count, *cells = audit.layout([(0, 0, 1 / 7, 1 / 7), (0, 0, 1.5 / 7, 1 / 7)]).tolist()
+    assert (count, cells[:3], sum(cells)) == (2, [1, 0.5, 0], 1.5)
+
+
 def test_the_probe_finds_what_is_left_in_view_and_not_what_is_encrypted(small_row, tmp_path, monkeypatch):
     monkeypatch.setattr(audit, "says_woman", lambda example: any("night" in text for text in example.captions))
     bench, row = Bench(Sources(None), CPU, 0, tmp_path), small_row.but(corpus="scenes", trained="none", streams="real")
@@ -57,6 +62,7 @@ def test_the_probe_finds_what_is_left_in_view_and_not_what_is_encrypted(small_ro
         for what, regions in (("faces", "faces"), ("everything", "whole"))
     }
     assert leaks["leak-faces"]["scores"]["probe"] > 0.9
+    assert leaks["leak-faces"]["scores"]["boxes_probe"] < 0.7  # where a face lies says nothing of the night
     assert leaks["leak-everything"]["scores"]["probe"] < 0.7
     assert [row["Probe (%)"] == "not measured" for row in leaks_table(leaks, {}).rows] == [
         True,

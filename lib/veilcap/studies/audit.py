@@ -1,7 +1,7 @@
 """The audit: what attacks recover from each cipher, and what the rest of a protected photo gives away."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from itertools import count
@@ -20,16 +20,16 @@ from veilcap.errors import VeilcapError
 from veilcap.evaluation.attacks import psnr
 from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image, to_pixels
-from veilcap.regions.boxes import Box
+from veilcap.regions.boxes import Box, union
 from veilcap.regions.faces import find_faces, yunet
 from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
 from veilcap.studies.inputs import Features, study_key
 from veilcap.studies.records import Record
-from veilcap.studies.regions import FACE_SCORE
+from veilcap.studies.regions import FACE_SCORE, Edges, to_boxes
 from veilcap.studies.rows import Job, Row
 
-REVISION = 1
+REVISION = 2
 KNOWN = ("cat", "coffee", "rocket")  # the photos of which the attacker has both plaintext and ciphertext
 HIDDEN = {"nothing": "original", "faces": "partial-aes", "people": "people-partial-aes", "everything": "full-aes"}
 MEN, WOMEN = {"man", "men"}, {"woman", "women"}
@@ -117,31 +117,56 @@ def measure_break(job: Break, bench: Bench, name: str) -> Record:
 
 
 def measure_leak(job: Leak, bench: Bench, name: str) -> Record:
-    """A linear probe on a frozen encoder's mean features of protected photos, with its penalty chosen on dev."""
+    """A probe on a frozen encoder's mean features of protected photos, one on their boxes alone, and the faces left."""
     started, model = time.monotonic(), build_captioner(job.row.model, Vocabulary([])).to(bench.device).eval()
-    inputs, labels = {}, {}
-    for split in ("train", "dev", "test"):
-        features = bench.inputs(job.row, model, split)
-        said = {number: label for number, e in enumerate(features.examples) if (label := says_woman(e)) is not None}
-        if len(set(said.values())) < 2:
-            raise VeilcapError(f"the probe needs captions of both men and women in the {split} split")
-        inputs[split] = torch.cat([batch.mean(1).cpu() for batch in features.batches([[number] for number in said])])
-        labels[split] = torch.tensor(list(said.values()))
+    regions = bench.sources.regions(job.row.corpus, job.row.regions)
+    features = {split: bench.inputs(job.row, model, split) for split in ("train", "dev", "test")}
+    said = {split: _labelled(each.examples, split) for split, each in features.items()}
+    labels = {split: torch.tensor(list(each.values())) for split, each in said.items()}
+    means, layouts = {}, {}
+    for split, each in features.items():
+        means[split] = torch.cat([batch.mean(1).cpu() for batch in each.batches([[n] for n in said[split]])])
+        layouts[split] = torch.stack([layout(regions[each.examples[n].name]) for n in said[split]])
+    guesses = {"probe": guess(means, labels), "boxes_probe": guess(layouts, labels)}
+
+    test = features["test"]
+    assert isinstance(test, Features)
+    photos = [
+        _faces(to_pixels(image[0, :3])) for image in test.images.batches([[n] for n in range(len(test.examples))])
+    ]
+    scores = {kind: fmean(photo[kind] for photo in photos) for kind in photos[0]}
+    scores |= {kind: balanced_accuracy(each, labels["test"]) for kind, each in guesses.items()}
+    for place, (number, woman) in enumerate(said["test"].items()):
+        photos[number] |= {"woman": woman, **{kind: bool(each[place]) for kind, each in guesses.items()}}
+    named = {example.name: photo for example, photo in zip(test.examples, photos, strict=True)}
+    return {"seconds": round(time.monotonic() - started, 1), "scores": scores, "photos": named}
+
+
+def layout(regions: Sequence[Edges]) -> Tensor:
+    """What the boxes show by themselves: their number, and how much they cover of each cell of a 7 × 7 grid."""
+    covered = torch.from_numpy(union(to_boxes(regions, 224, 224), 224, 224)).float()
+    return torch.cat([torch.tensor([len(regions)]), torch.nn.functional.avg_pool2d(covered[None], 32).flatten()])
+
+
+def guess(inputs: dict[str, Tensor], labels: dict[str, Tensor]) -> Tensor:
+    """The guesses on the test split of a linear probe, fitted on train with its penalty chosen on dev."""
     mean, deviation = inputs["train"].mean(0), inputs["train"].std(0) + 1e-6
     inputs = {split: (values - mean) / deviation for split, values in inputs.items()}
     probes = [fit_probe(inputs["train"], labels["train"], penalty) for penalty in PENALTIES]
     probe = max(probes, key=lambda each: balanced_accuracy(each(inputs["dev"])[:, 0] > 0, labels["dev"]))
-    guesses = probe(inputs["test"])[:, 0] > 0
-    guessed, photos = dict(zip(said, guesses.tolist(), strict=True)), {}
-    assert isinstance(features, Features)
-    for number, image in enumerate(features.images.batches([[number] for number in range(len(features.examples))])):
-        pixels = to_pixels(image[0, :3])
-        # The first detector chose the face regions, so by itself it would find too few of the faces that are left.
-        faces = {"face": bool(yunet(pixels, FACE_SCORE)), "doubtful_face": bool(find_faces(pixels))}
-        photos[features.examples[number].name] = faces | {"woman": said.get(number), "guess": guessed.get(number)}
-    scores = {kind: fmean(bool(photo[kind]) for photo in photos.values()) for kind in faces}
-    scores["probe"] = balanced_accuracy(guesses, labels["test"])
-    return {"seconds": round(time.monotonic() - started, 1), "scores": scores, "photos": photos}
+    return probe(inputs["test"])[:, 0] > 0
+
+
+def _faces(pixels: np.ndarray) -> dict[str, bool]:
+    """The first search chose the face regions, so by itself it would find too few of the faces that are left."""
+    return {"face": bool(yunet(pixels, FACE_SCORE)), "face_by_keen_search": bool(find_faces(pixels))}
+
+
+def _labelled(examples: Sequence[Example], split: str) -> dict[int, bool]:
+    said = {number: label for number, example in enumerate(examples) if (label := says_woman(example)) is not None}
+    if len(set(said.values())) < 2:
+        raise VeilcapError(f"the probe needs captions of both men and women in the {split} split")
+    return said
 
 
 def says_woman(example: Example) -> bool | None:

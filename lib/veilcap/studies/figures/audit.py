@@ -35,10 +35,14 @@ def leaks_table(leaks: Records, captioning: Records) -> Table:
         {"Encrypted": what, **{name: shown(value) for name, value in _leak(leaks, captioning, what).items()}}
         for what in HIDDEN
     ]
+    clear = first(leaks, "leak-nothing")
+    labelled = [photo for photo in clear["photos"].values() if "woman" in photo] if clear else []
     note = (
-        "The photos are as paper 1's rows get them. The first detector is the one that chose the face regions; "
-        "protect's searches harder, and also has more false alarms. The linear probe tells from ResNet-50's mean "
-        "features whether the human captions say man or woman: chance is 50, and a stronger probe may learn more. "
+        "The regions are paper 1's rows', not protect's, under AES-CBC, and CIDEr is that of those rows' captioners. "
+        "Both face searches are YuNet: the first chose the face regions; the keen one takes far lower scores, and has "
+        "more false alarms. A linear probe tells whether the human captions say man or woman, from ResNet-50's mean "
+        "features, or as a control from where the boxes lie. Its score is balanced accuracy, so chance is 50. It counts "
+        f"{len(labelled)} test photos, of which {sum(photo['face'] for photo in labelled)} show a face when clear. "
         "Brackets are 95% intervals."
     )
     return Table("What the rest of the photo gives away", rows, f"{described(leaks.values())} {note}")
@@ -57,6 +61,7 @@ def leaks_plot(leaks: Records, captioning: Records) -> Figure:
             axes.annotate(what, (probe.value, cider.value), offset, textcoords="offset points", size=8)
     title = "Usefulness against leakage, by what is encrypted" if axes.containers else NOT_MEASURED
     axes.axvline(50, color=GREY, ls=":")
+    axes.set_ylim(bottom=0)
     axes.set(xlabel="The probe's balanced accuracy (%); dotted: chance", ylabel="CIDEr", title=title)
     return figure
 
@@ -65,19 +70,22 @@ def _leak(leaks: Records, captioning: Records, what: str) -> dict[str, Estimate 
     row, leak, clear = first(captioning, HIDDEN[what]), first(leaks, f"leak-{what}"), first(leaks, "leak-nothing")
     photos = leak["photos"] if leak else {}
     with_face = [photos[name] for name in photos if clear and clear["photos"].get(name, {}).get("face")]
-    faces = {kind: np.array([100 * photo[kind] for photo in photos.values()]) for kind in ("face", "doubtful_face")}
+    faces = {
+        kind: np.array([100 * photo[kind] for photo in photos.values()]) for kind in ("face", "face_by_keen_search")
+    }
     return {
         "CIDEr": estimates(row["photos"])["CIDEr"] if row else None,
         "A face is found (%)": rate(faces["face"]) if leak else None,
-        "By protect's detector (%)": rate(faces["doubtful_face"]) if leak else None,
+        "By a keen search (%)": rate(faces["face_by_keen_search"]) if leak else None,
         "Probe (%)": _probe(list(photos.values())),
+        "From the boxes alone (%)": _probe(list(photos.values()), "boxes_probe"),
         "Probe, photos with a face (%)": _probe(with_face),
     }
 
 
-def _probe(photos: list[Record]) -> Estimate | None:
+def _probe(photos: list[Record], kind: str = "probe") -> Estimate | None:
     """Balanced accuracy, with each class resampled by itself."""
-    classes = [[photo["guess"] == label for photo in photos if photo["woman"] is label] for label in (False, True)]
+    classes = [[photo[kind] == label for photo in photos if photo.get("woman") is label] for label in (False, True)]
     if not all(classes):
         return None
     lots = np.random.default_rng(0)
