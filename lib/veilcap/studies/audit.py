@@ -119,7 +119,7 @@ def measure_break(job: Break, bench: Bench, name: str) -> Record:
 def measure_leak(job: Leak, bench: Bench, name: str) -> Record:
     """A probe on a frozen encoder's mean features of protected photos, one on their boxes alone, and the faces left."""
     started, model = time.monotonic(), build_captioner(job.row.model, Vocabulary([])).to(bench.device).eval()
-    regions = bench.sources.regions(job.row.corpus, job.row.regions)
+    regions = bench.sources.regions(job.row.corpus, "none" if job.row.cipher == "clear" else job.row.regions)
     features = {split: bench.inputs(job.row, model, split) for split in ("train", "dev", "test")}
     said = {split: _labelled(each.examples, split) for split, each in features.items()}
     labels = {split: torch.tensor(list(each.values())) for split, each in said.items()}
