@@ -42,8 +42,8 @@ def leaks_table(leaks: Records, captioning: Records) -> Table:
         "Both face searches are YuNet: the first chose the face regions; the keen one takes far lower scores, and has "
         "more false alarms. A linear probe tells whether the human captions say man or woman, from ResNet-50's mean "
         "features, or as a control from where the boxes lie. Its score is balanced accuracy, so chance is 50. It "
-        f"counts {len(labelled)} test photos, of which {sum(photo['face'] for photo in labelled)} show a face when clear. "
-        "Brackets are 95% intervals."
+        f"counts {len(labelled)} test photos, of which {sum(photo['face'] for photo in labelled)} show a face when "
+        "clear. Brackets are 95% intervals."
     )
     return Table("What the rest of the photo gives away", rows, f"{described(leaks.values())} {note}")
 

@@ -19,7 +19,9 @@ def costs_table(records: Records) -> Table:
     for method in METHODS:
         record = first(records, f"time-{method}")
         ours = {
-            heading: _number(record["scores"][key], ".2f") if record else NOT_MEASURED
+            heading: _number(record["scores"][key], ".0f" if key == "peak_megabytes" else ".2f")
+            if record
+            else NOT_MEASURED
             for key, heading in _COSTS.items()
         }
         theirs = (_number(value, ".2f") for value in quoted("paper1", "table6", method))

@@ -31,7 +31,7 @@ def gallery(rows: Sequence[Sequence[Panel]], titles: Sequence[str] = (), note: s
     """Rows of pictures, each with up to `lines` of text below it. The titles are the columns'."""
     columns = max(map(len, rows))
     side = min(7 / columns, 2.4)
-    figure = Figure(figsize=(7, len(rows) * (side + 0.13 * lines) + 0.2 * (bool(titles) + bool(note))))
+    figure = Figure(figsize=(7, len(rows) * (side + 0.13 * lines) + 0.2 * bool(titles) + 0.35 * bool(note)))
     grid = figure.subplots(len(rows), columns, squeeze=False)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[], frame_on=False)
@@ -43,7 +43,7 @@ def gallery(rows: Sequence[Sequence[Panel]], titles: Sequence[str] = (), note: s
     for axes, title in zip(grid[0], titles, strict=False):
         axes.set_title(title, parse_math=False)
     if note:
-        figure.supxlabel(note, size=7.5, parse_math=False)
+        figure.supxlabel(f"\n{note}", size=7.5, parse_math=False)
     return figure
 
 
@@ -95,7 +95,7 @@ def failures_figure(records: Records) -> Figure:
     scores = ciders({name: captions[cases[name]] for name in cases}, {name: sample(name).captions for name in cases})
     worst = [cases[name] for name in sorted(scores, key=lambda name: (scores[name], name))[:4]]
     panels = [(_panel(record, case)[0], f"Ours: {captions[case]}\nReference: {_reference(case)}") for case in worst]
-    return gallery([panels], note=f"\n{note}", lines=8)
+    return gallery([panels], note=note, lines=8)
 
 
 def attention_maps(records: Records) -> Figure:
@@ -140,7 +140,7 @@ def hiding_figure(records: Records) -> Figure:
         for photo in record["photos"]
     ]
     panels = panels[:8] or [(None, NOT_MEASURED)]
-    note = "\nThe clean photos are shown: the records keep the captions, not the perturbations."
+    note = "The clean photos are shown: the records keep the captions, not the perturbations."
     return gallery([panels[start : start + 4] for start in range(0, len(panels), 4)], note=note, lines=8)
 
 
