@@ -38,9 +38,8 @@ def described(records: Iterable[Record]) -> str:
     """A sentence that says whose numbers these are, and whether a GPU made any."""
     records = list(records)
     cards = sorted({record["hardware"]["name"] for record in records if record.get("device", "").startswith("cuda")})
-    where = f", run {'partly ' * any(r.get('device') == 'cpu' for r in records)}on an {' or '.join(cards)}" * bool(
-        cards
-    )
+    partly = "partly " if any(record.get("device") == "cpu" for record in records) else ""
+    where = f", run {partly}on an {' or '.join(cards)}" if cards else ""
     runs = sorted({f"the {record['profile']} profile on {record['data']['name']}" for record in records})
     drawn = " Scores on drawn scenes only show that the code works." * any(run.endswith(" scenes") for run in runs)
     return f"Ours: {'; '.join(runs)}{where}.{drawn}" if runs else "We have no record of these rows."
