@@ -15,9 +15,10 @@ import torch
 from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from veilcap.data.vocabulary import Vocabulary
+from veilcap.devices import pick_device
 from veilcap.errors import VeilcapError
 from veilcap.files import write_json
-from veilcap.models.checkpoints import build_captioner, pick_device
+from veilcap.models.checkpoints import build_captioner
 from veilcap.studies import paper1, victims
 from veilcap.studies.captioning import Bench
 from veilcap.studies.inputs import Features, Images

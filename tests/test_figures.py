@@ -11,7 +11,7 @@ import veilcap
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.counts import overall
 from veilcap.studies.figures import claims1, exhibits, scores
-from veilcap.studies.figures.evidence import FAILS, HOLDS, UNTOLD, Estimate, Finding, quoted, verdict
+from veilcap.studies.figures.evidence import FAILS, HOLDS, UNTOLD, Estimate, Finding, described, quoted, verdict
 from veilcap.studies.figures.table import NOT_MEASURED, Table
 from veilcap.studies.paper1 import TABLES
 from veilcap.studies.records import FORMAT, write_record
@@ -100,6 +100,16 @@ def test_runs_on_other_photos_are_not_compared():
 )
 def test_verdicts(intervals, expected, result):
     assert verdict(Finding("", ends and Estimate(sum(ends) / 2, *ends), expected) for ends in intervals) == result
+
+
+@pytest.mark.parametrize(
+    ("devices", "ending"),
+    [(["cpu"], "flickr8k."), (["cuda:0"], "flickr8k, run on an H100."), (["cpu", "cuda"], ", run partly on an H100.")],
+)
+def test_a_note_says_whether_a_gpu_made_its_numbers(devices, ending):
+    shared = {"profile": "cpu", "data": {"name": "flickr8k"}}
+    records = [shared | {"device": each, "hardware": {"name": "Xeon" if each == "cpu" else "H100"}} for each in devices]
+    assert described(records).endswith(ending)
 
 
 def test_a_users_text_stays_text(tmp_path):

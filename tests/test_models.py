@@ -8,18 +8,12 @@ import torchvision
 from safetensors.torch import load_file
 
 from veilcap.data.vocabulary import END, PAD, UNKNOWN, Vocabulary
+from veilcap.devices import pick_device
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.hub import IMAGENET, hub_folder
 from veilcap.models.backbones import HUB_FILES, Backbone
 from veilcap.models.captioner import Captioner, evaluating, padded
-from veilcap.models.checkpoints import (
-    SHIPPED,
-    build_captioner,
-    load_captioner,
-    pick_device,
-    save_captioner,
-    shipped_names,
-)
+from veilcap.models.checkpoints import SHIPPED, build_captioner, load_captioner, save_captioner, shipped_names
 from veilcap.models.checks import check_captioner
 from veilcap.models.decoding import beam_search, describe, sample
 from veilcap.models.encoder import Encoder, resize, to_image

@@ -72,6 +72,11 @@ class Canvas:
         self._fine_mask = torch.from_numpy(np.array(fine))[None, None].to(device) / 255
         self._mask = resize(self._fine_mask, *self.shape[1:])
 
+    @property
+    def clean(self) -> Tensor:
+        """The victim's image of the photo as it is."""
+        return self._with_planes(self.image, SAVED)
+
     def painted(self, change: Tensor) -> np.ndarray:
         """The 8-bit pixels at the photo's own size."""
         pixels = self.pixels.copy()

@@ -6,6 +6,7 @@ A loss takes one photo's log-probabilities (T, V) along some caption: the victim
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import softplus
@@ -13,6 +14,7 @@ from torch.nn.functional import softplus
 from veilcap.attacks.victims import Victim
 from veilcap.attacks.wordlists import meaningful
 from veilcap.data.vocabulary import words
+from veilcap.devices import beside
 from veilcap.errors import UsageError
 from veilcap.evaluation.attacks import keyword_rate, success, tuple_rates
 
@@ -95,9 +97,9 @@ class Say(Goal):
         return replace(self, margins=tuple(margins))
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
-        script = _index(scores, self.script(victim))[:, None]
-        others = _without(scores, list(victim.never_said)).scatter(1, script, -torch.inf).amax(1)
-        return others - scores.gather(1, script)[:, 0]
+        script = self.script(victim)
+        others = _without(scores, list(victim.never_said)).scatter(1, _index(scores, script)[:, None], -torch.inf)
+        return others.amax(1) - _along(scores, script)
 
 
 @dataclass(frozen=True)
@@ -251,8 +253,7 @@ def _of(scores: Tensor, columns: list[int]) -> Tensor:
 
 
 def _index(scores: Tensor, numbers: list[int]) -> Tensor:
-    """Indexing with a list would make a GPU finish all its work first, for each photo at each step."""
-    return torch.tensor(numbers, dtype=torch.long).to(scores.device, non_blocking=scores.is_cuda)
+    return beside(scores, np.array(numbers, np.int64))
 
 
 def _tokens(some: tuple[str, ...], victim: Victim) -> list[int]:

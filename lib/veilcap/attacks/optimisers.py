@@ -76,7 +76,7 @@ def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], setti
     canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes) for photo in photos]
     with evaluating(victim.model), torch.enable_grad():
         with torch.no_grad():
-            memory = victim.encode(stacked([c.added(c.image.new_zeros(c.shape)) for c in canvases]))
+            memory = victim.encode(stacked([canvas.clean for canvas in canvases]))
             clean = victim.generate(memory, settings.beam)
             goals = [goal.given(victim.text(tokens)) for goal, tokens in zip(goals, clean, strict=True)]
             if settings.method == "margin":

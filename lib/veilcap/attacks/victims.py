@@ -10,10 +10,11 @@ import torch
 from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD
+from veilcap.devices import pick_device
 from veilcap.errors import UsageError
 from veilcap.files import PathLike
 from veilcap.models.captioner import Captioner, padded
-from veilcap.models.checkpoints import CONFIG, load_captioner, pick_device
+from veilcap.models.checkpoints import CONFIG, load_captioner
 from veilcap.models.decoding import NEVER_SAID, beam_search, describe
 from veilcap.models.encoder import photo_image, stacked
 from veilcap.photos import Photo

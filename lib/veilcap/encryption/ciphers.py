@@ -13,6 +13,7 @@ import torch
 from cryptography.hazmat.primitives import ciphers, padding
 from torch import Tensor
 
+from veilcap.devices import beside
 from veilcap.encryption import aes, drpe
 from veilcap.encryption.keys import derive
 from veilcap.regions.boxes import Box, union
@@ -43,7 +44,7 @@ def drpe_fresh(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, un
     """DRPE with new masks for each photo, box and channel."""
     key = derive(key, nonce, "study/drpe")
     masks = [drpe.phase_masks(key, (3, box.h, box.w), index) for index, box in enumerate(boxes)]
-    return _box_by_box(image, boxes, [_beside(image, pair) for pair in masks], undo)
+    return _box_by_box(image, boxes, [beside(image, pair) for pair in masks], undo)
 
 
 def aes_cbc(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
@@ -116,12 +117,7 @@ def _cbc(key: bytes, nonce: bytes) -> ciphers.Cipher:
 
 
 def _inside(image: Tensor, boxes: Sequence[Box]) -> Tensor:
-    return _beside(image, union(boxes, image.shape[2], image.shape[1]))
-
-
-def _beside(image: Tensor, values: np.ndarray) -> Tensor:
-    """On the image's device, without making a GPU finish its work first."""
-    return torch.from_numpy(values).to(image.device, non_blocking=image.is_cuda)
+    return beside(image, union(boxes, image.shape[2], image.shape[1]))
 
 
 def _read(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
@@ -130,5 +126,5 @@ def _read(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
 
 
 def _write(image: Tensor, boxes: Sequence[Box], values: bytes) -> Tensor:
-    levels = _beside(image, np.frombuffer(values, np.uint8).astype(np.float32))
+    levels = beside(image, np.frombuffer(values, np.uint8).astype(np.float32))
     return image.masked_scatter(_inside(image, boxes), levels / 255)

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from veilcap.data.vocabulary import MARKS, Vocabulary
+from veilcap.devices import pick_device
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import PathLike, write_bytes, write_json
 from veilcap.models.captioner import Captioner
@@ -27,17 +28,6 @@ CAPTIONERS: dict[str, type[Captioner]] = {"transformer": Transformer, "sat": Sho
 
 def shipped_names() -> list[str]:
     return sorted(config.parent.name for config in SHIPPED.glob(f"*/{CONFIG}"))
-
-
-def pick_device(name: str | torch.device = "auto") -> torch.device:
-    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
-    if name == "auto":
-        name = next(kind for kind, there in available.items() if there)
-    kind, _, index = str(name).partition(":")
-    if not available.get(kind) or index not in ("", "0", *map(str, range(torch.cuda.device_count()))):
-        usable = ", ".join(kind for kind, there in available.items() if there)
-        raise UsageError(f"there is no device {str(name)!r} here: choose auto, {usable}")
-    return torch.device(name)
 
 
 def build_captioner(settings: ModelSettings, vocabulary: Vocabulary) -> Captioner:

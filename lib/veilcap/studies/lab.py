@@ -11,10 +11,10 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from veilcap.devices import pick_device
 from veilcap.errors import UsageError
-from veilcap.models.checkpoints import pick_device
 from veilcap.progress import log
-from veilcap.studies import attacking, audit, captioning, paper1, paper2, timing, victims
+from veilcap.studies import attacking, breaks, captioning, leaks, paper1, paper2, timing, victims
 from veilcap.studies.captioning import Bench, matches
 from veilcap.studies.records import (
     Record,
@@ -48,8 +48,8 @@ STUDIES = {
     "cloaks": Study(paper2.cloak_rows, attacking.measure_cell, attacking.REVISION),
     "timing": Study(timing.rows, timing.measure_timing, timing.REVISION),
     "losses": Study(timing.loss_rows, timing.measure_losses, timing.REVISION),
-    "breaks": Study(audit.break_rows, audit.measure_break, audit.REVISION),
-    "leaks": Study(audit.leak_rows, audit.measure_leak, audit.REVISION),
+    "breaks": Study(breaks.rows, breaks.measure_break, breaks.REVISION),
+    "leaks": Study(leaks.rows, leaks.measure_leak, leaks.REVISION),
 }
 
 

@@ -8,11 +8,11 @@ import numpy as np
 import yaml
 
 from veilcap.data import downloads
+from veilcap.devices import pick_device
 from veilcap.errors import UsageError
 from veilcap.files import PathLike
 from veilcap.hub import hub_folder
 from veilcap.models.backbones import HUB_FILES
-from veilcap.models.checkpoints import pick_device
 from veilcap.progress import log
 from veilcap.regions import detectors
 from veilcap.studies import paper1, records, victims

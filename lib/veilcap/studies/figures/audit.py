@@ -4,11 +4,11 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from veilcap.evaluation.intervals import RESAMPLES
-from veilcap.studies.audit import HIDDEN
 from veilcap.studies.figures.evidence import Estimate, Records, described, shown
 from veilcap.studies.figures.measures import rate
 from veilcap.studies.figures.scores import estimates, first
 from veilcap.studies.figures.table import NOT_MEASURED, Table
+from veilcap.studies.leaks import HIDDEN
 from veilcap.studies.records import Record
 from veilcap.studies.style import GREY, colour
 

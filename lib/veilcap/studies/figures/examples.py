@@ -12,7 +12,7 @@ from veilcap.data.samples import sample
 from veilcap.evaluation.captions import ciders
 from veilcap.models.encoder import to_pixels
 from veilcap.photos import read_rgb
-from veilcap.studies.audit import attack_cipher, break_rows
+from veilcap.studies import breaks
 from veilcap.studies.figures.evidence import Records
 from veilcap.studies.figures.scores import first
 from veilcap.studies.figures.table import NOT_MEASURED
@@ -124,7 +124,7 @@ def dataset_figure(records: Records, sources: Sources, count: int = 4) -> Figure
 
 def breaks_figure(seed: int = 0) -> Figure:
     """What each attack of the audit makes of a face under each cipher."""
-    found = {job.cipher: attack_cipher(job, seed) for job in break_rows("cpu").values()}
+    found = {job.cipher: breaks.attack_cipher(job, seed) for job in breaks.rows("cpu").values()}
     panels = [[(to_pixels(picture), cipher) for picture in pictures.values()] for cipher, pictures in found.items()]
     return gallery(panels, list(found["drpe"]), "The last three columns are recovered without the key.", lines=1)
 

@@ -1,0 +1,23 @@
+"""Choosing a device, and getting small values onto it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from veilcap.errors import UsageError
+
+
+def pick_device(name: str | torch.device = "auto") -> torch.device:
+    available = {"cuda": torch.cuda.is_available(), "mps": torch.backends.mps.is_available(), "cpu": True}
+    if name == "auto":
+        name = next(kind for kind, there in available.items() if there)
+    kind, _, index = str(name).partition(":")
+    if not available.get(kind) or index not in ("", "0", *map(str, range(torch.cuda.device_count()))):
+        usable = ", ".join(kind for kind, there in available.items() if there)
+        raise UsageError(f"there is no device {str(name)!r} here: choose auto, {usable}")
+    return torch.device(name)
+
+
+def beside(tensor: Tensor, values: np.ndarray) -> Tensor:
+    """The values on the tensor's device. A plain copy, or a list as an index, makes a GPU finish its work first."""
+    return torch.from_numpy(values).to(tensor.device, non_blocking=tensor.is_cuda)
