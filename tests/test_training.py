@@ -278,3 +278,19 @@ def test_another_seed_gets_another_record_name(scenes, small_row, tmp_path, monk
     monkeypatch.setattr(paper1, "rows", lambda profile: table)
     records = [veilcap.train(row, scenes, tmp_path / str(n), seed=2) for n, row in enumerate(["mine-seed1", small_row])]
     assert [(record["row"], record["seed"]) for record in records] == [("mine-seed3", 3), ("own-seed2", 2)]
+
+
+@pytest.mark.parametrize(("asked", "there"), [(True, True), (True, False), (False, True)])
+def test_a_cpu_trains_in_bfloat16_only_if_asked_and_able(scenes, small_row, tmp_path, monkeypatch, asked, there):
+    seen = set()
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": there})
+
+    def note(module, given, output):
+        if isinstance(module, torch.nn.Conv2d):
+            seen.add((torch.is_grad_enabled(), output.dtype))
+
+    with torch.nn.modules.module.register_module_forward_hook(note):
+        veilcap.train(small_row.but(epochs=1, cpu_bfloat16=asked), scenes, tmp_path)
+    precision = "bfloat16" if asked and there else "float32"
+    assert seen == {(True, getattr(torch, precision)), (False, torch.float32)}
+    assert json.loads((tmp_path / "record.json").read_text())["precision"] == precision

@@ -33,7 +33,7 @@ from veilcap.studies.rows import Job, Row, changed
 from veilcap.studies.showcase import showcase
 from veilcap.studies.sources import Sources
 from veilcap.training import processes
-from veilcap.training.loop import STATE, caption_all, fit
+from veilcap.training.loop import STATE, caption_all, fit, in_bfloat16
 
 REVISION = 1  # raise it when a fix changes what training or testing gives
 RECORD = "record.json"  # what `train` leaves beside the checkpoint
@@ -111,6 +111,7 @@ def train_row(row: Row, bench: Bench, folder: Path) -> Record:
         summary |= {
             "parameters": sum(weight.numel() for weight in model.parameters() if weight.requires_grad),
             "vocabulary": len(model.vocabulary),
+            "precision": "bfloat16" if in_bfloat16(bench.device, row.training) else "float32",
             "history": progress.history,
             "best_epoch": progress.best_epoch,
             "timings": {"features": round(features, 1), "training": round(progress.seconds, 1)},

@@ -62,7 +62,9 @@ def rows(profile: str) -> dict[str, Row]:
     tuning = proposed
     if profile == "cpu":
         table |= {"dual-stream": proposed.but(epochs=8), "default-likelihood": DEFAULT_LIKELIHOOD, "default": DEFAULT}
-        tuning = proposed.but(start_from=table["dual-stream"], epochs=1, rate=1e-4, backbone_rate=2e-5, average=0.0)
+        tuning = proposed.but(
+            start_from=table["dual-stream"], epochs=1, rate=1e-4, backbone_rate=2e-5, average=0.0, cpu_bfloat16=True
+        )
     table |= {f"tune-{part}": tuning.but(trained=part) for part in ("none", "blocks-2-4", "all")}
     table |= {name: table[name.removeprefix("people-")].but(regions="people") for name in TABLES["people"]}
     return table | {f"{name}-seed{repeat}": table[name] for name in SEEDED for repeat in (1, 2)}

@@ -89,7 +89,7 @@ def fit(
             for part in share:
                 given = next(inputs)  # outside the autocast, which would round a cipher's arithmetic too
                 with shared.no_sync() if shared and part is not share[-1] else nullcontext():
-                    with _autocast(model.device):
+                    with _autocast(model.device, settings):
                         loss, measure = (shared or objective)(given, part, epoch / settings.epochs)
                     factor = 0 if idle else processes.count() / size  # the processes' mean is then the batch's
                     (factor * loss).backward()
@@ -138,16 +138,23 @@ def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, st
     return {inputs.examples[photo].name: captions[photo] for photo in photos}
 
 
+def in_bfloat16(device: torch.device, settings: TrainingSettings) -> bool:
+    """Only where the hardware has it: emulated, it is slower than float32."""
+    if device.type == "cpu":
+        return settings.cpu_bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
+
+
 @contextmanager
-def _autocast(device: torch.device) -> Iterator[None]:
-    """bfloat16 on a GPU that has it, for training alone: in decoding, its rounding would choose among the words."""
-    if device.type != "cuda" or not torch.cuda.is_bf16_supported(including_emulation=False):
+def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None]:
+    """For training alone: in decoding, bfloat16's rounding would choose among the words."""
+    if not in_bfloat16(device, settings):
         yield
         return
     # A cache of cast weights would keep sampling's copies, which have no gradient. cuDNN's attention is left out,
     # since it makes a new plan for each shape, and captions come in many.
     kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
-    with torch.autocast("cuda", torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
+    with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
         yield
 
 
