@@ -24,14 +24,20 @@ def by_impulse(ciphertext: Tensor, encrypted_impulse: Tensor) -> Tensor:
 
 def by_known_plaintexts(ciphertext: Tensor, plaintexts: Tensor, ciphertexts: Tensor, rounds: int = 600) -> Tensor:
     """Phase retrieval from pairs (n, 3, h, w): fit each mask in turn as well as the other one allows."""
-    known, spectra = plaintexts.flatten(0, -3), fft2(ciphertexts.flatten(0, -3))
-    # Photos share most of their energy, in their mean, and the search would stall on that. DRPE is linear, so
-    # orthonormal mixtures of the pairs are pairs too.
-    mixing, strengths, _ = torch.linalg.svd(known.flatten(1), full_matrices=False)
-    mixing = (mixing / strengths).T[strengths > 1e-4 * strengths[0]]
-    known, spectra = (torch.tensordot(mixing.to(planes.dtype), planes, 1) for planes in (known, spectra))
+    known, spectra = unlike_pairs(plaintexts, ciphertexts)
     first = second = torch.ones_like(spectra[0])
     for _ in range(rounds):
         second = (spectra * fft2(known * first).conj()).sum(0).sgn()
         first = (ifft2(spectra * second.conj()) * known).sum(0).sgn()
     return ifft2(fft2(ciphertext) * second.conj()).abs()
+
+
+def unlike_pairs(plaintexts: Tensor, ciphertexts: Tensor) -> tuple[Tensor, Tensor]:
+    """Orthonormal mixtures of the plain planes, and the spectra of their ciphertexts: DRPE is linear.
+
+    Photos share most of their energy, in their mean, and phase retrieval would stall on that.
+    """
+    known, spectra = plaintexts.flatten(0, -3), fft2(ciphertexts.flatten(0, -3))
+    mixing, strengths, _ = torch.linalg.svd(known.flatten(1), full_matrices=False)
+    mixing = (mixing / strengths).T[strengths > 1e-4 * strengths[0]]
+    return torch.tensordot(mixing, known, 1), torch.tensordot(mixing.to(spectra.dtype), spectra, 1)

@@ -14,7 +14,7 @@ def rows(profile: str) -> dict[str, Row]:
     if profile == "demo":
         brief = PROPOSED["demo"].but(regions="none", cipher="clear", streams="real", epochs=3)
         critical = brief.but(objective="self-critical", start_from=brief, epochs=2, rate=5e-4, backbone_rate=2e-4)
-        return {"likelihood": brief, "self-critical": critical}
+        return {"likelihood": brief, "self-critical": critical, "control": critical.but(objective="likelihood")}
     if profile == "cpu":
         shared = plain.but(backbone="resnet18", average=0.995)
         att = shared.but(captioner="att2in", attention_width=64, dropout=0.2, rate=3e-3)

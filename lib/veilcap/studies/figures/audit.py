@@ -38,7 +38,7 @@ def leaks_table(leaks: Records, captioning: Records) -> Table:
     clear = first(leaks, "leak-nothing")
     labelled = [photo for photo in clear["photos"].values() if "woman" in photo] if clear else []
     note = (
-        "The regions are paper 1's rows', not protect's, under AES-CBC, and CIDEr is that of those rows' captioners. "
+        "The regions are those of paper 1's tables, under AES-CBC, and CIDEr is that of a captioner trained on them. "
         "Both face searches are YuNet: the first chose the face regions; the keen one takes far lower scores, and has "
         "more false alarms. A linear probe tells whether the human captions say man or woman, from ResNet-50's mean "
         "features, or as a control from where the boxes lie. Its score is balanced accuracy, so chance is 50. It "

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 
 from matplotlib.figure import Figure
 
@@ -100,13 +101,12 @@ def differences_plot(records: Records, metric: str = "CIDEr") -> Figure:
     return interval_plot(marks, f"Difference in {HEADINGS[metric]}", "Paired differences between methods", zero=True)
 
 
-def claims(records: Records) -> dict[str, list[Finding]]:
-    def beats(a: str, *others: str, regions_only: bool = False) -> list[Finding]:
-        return [compare(records, a, b, regions_only) for b in others]
+def _beats(records: Records, a: str, *others: str, regions_only: bool = False) -> list[Finding]:
+    return [compare(records, a, b, regions_only) for b in others]
 
-    def near(a: str, b: str, most: float) -> list[Finding]:
-        return [replace(compare(records, a, b), expected=(-MARGIN, most))]
 
+def ablation_claims(records: Records) -> dict[str, list[Finding]]:
+    beats = partial(_beats, records)
     return {
         "Two streams beat one (Table 1)": beats("proposed", "real-only", "imaginary-only", "six-channel"),
         "The imaginary part beats the real part (Table 1)": beats("imaginary-only", "real-only"),
@@ -117,20 +117,30 @@ def claims(records: Records) -> dict[str, list[Finding]]:
             *beats("tune-all", "tune-blocks-2-4", "tune-none"),
             *beats("tune-blocks-2-4", "tune-none"),
         ],
+    }
+
+
+def method_claims(records: Records) -> dict[str, list[Finding]]:
+    def near(a: str, b: str, most: float) -> list[Finding]:
+        return [replace(compare(records, a, b), expected=(-MARGIN, most))]
+
+    beats = partial(_beats, records)
+    return {
         "Clear photos score highest (Table 5)": beats("original", "proposed", "partial-aes", "blocked"),
         f"Partial DRPE costs under {MARGIN:g} CIDEr (Table 5)": near("proposed", "original", math.inf),
         f"Partial AES is within {MARGIN:g} CIDEr of partial DRPE (Table 5)": near("proposed", "partial-aes", MARGIN),
         "Partial encryption beats full (Table 5)": [*beats("proposed", "full-drpe"), *beats("partial-aes", "full-aes")],
         "The transformer beats the LSTM (Table 5)": beats("proposed", "baseline"),
-        "DRPE keeps more than masking (Table 5)": beats("proposed", "blocked"),
+        "DRPE keeps more than blacking out (Table 5)": beats("proposed", "blocked"),
         "The same, on the photos that have a face": beats("proposed", "blocked", regions_only=True),
         "The same, with whole people hidden": beats("people-proposed", "people-blocked"),
     }
 
 
-def verdicts(records: Records) -> Table:
+def verdicts(records: Records, ablations_only: bool = False) -> Table:
     note = (
         f"{described(records.values())} Differences are in CIDEr. Where there are several seeds, each must agree too; "
         "where there is one, the verdict does not cover the luck of training."
     )
-    return verdict_table("Paper 1's claims at our scale", claims(records), note)
+    claims = ablation_claims(records) | ({} if ablations_only else method_claims(records))
+    return verdict_table("Paper 1's claims at our scale", claims, note)

@@ -168,6 +168,9 @@ def pair_matching(target: str, output: str, source: str) -> Figure:
     rows, columns = ([" ".join(pair) for pair in each[:-1]] + [" … ".join(each[-1])] for each in (wanted, said))
     axes.set_yticks(range(len(rows)), rows)
     axes.set_xticks(range(len(columns)), columns, rotation=40, ha="right", rotation_mode="anchor")
-    axes.set(ylabel="Pairs of the target", xlabel="Pairs of the output; framed: the best match, in equal words")
+    axes.set(
+        ylabel="Pairs of the target",
+        xlabel="Pairs of the output; a number counts the equal words, and the best match is framed",
+    )
     figure.suptitle(f"Target: {target}\nOutput: {output}\n({source})", size=8, parse_math=False)
     return figure

@@ -1,10 +1,12 @@
 """Photos with their captions: paper 1's Figures 4 to 7, attention maps, and paper 2's Figure 4."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
 from skimage.transform import resize
 
@@ -20,6 +22,7 @@ from veilcap.studies.inputs import Images
 from veilcap.studies.records import Record
 from veilcap.studies.showcase import ATTENDED, case_image
 from veilcap.studies.sources import Sources
+from veilcap.studies.style import RED
 
 Panel = tuple[np.ndarray | None, str]
 FIGURE4, FIGURE5 = ("original", "proposed", "full-drpe", "blocked"), ("original", "baseline", "proposed", "partial-aes")
@@ -55,15 +58,15 @@ def magnified(original: np.ndarray, changed: np.ndarray) -> np.ndarray:
 
 
 def attention_figure(pixels: np.ndarray, caption: str, maps: np.ndarray) -> Figure:
-    """Where the decoder looks for each word: the photo is bright where `maps` (words, grid, grid) is high."""
-    lights = [
-        resize(each / each.max(), pixels.shape[:2], order=1, mode="edge")[..., None] for each in maps.astype(float)
-    ]
-    panels = [
-        ((pixels * (0.25 + 0.75 * np.sqrt(light))).astype(np.uint8), word)
-        for light, word in zip(lights, caption.split(), strict=True)
-    ]
-    columns = min(len(panels), 7)
+    """Where the decoder looks for each word: a pale copy of the photo, tinted where `maps` (words, grid, grid) is high.
+
+    Each map is scaled to its own peak. A tint shows on black too, as brightness would not.
+    """
+    pale, tint, panels = 90 + 0.6 * pixels.mean(2, keepdims=True), 255 * np.array(to_rgb(RED)), []
+    for word, each in zip(caption.split(), maps.astype(float), strict=True):
+        share = 0.85 * resize(each / each.max(), pixels.shape[:2], order=1, mode="edge")[..., None]
+        panels.append(((pale + share * (tint - pale)).astype(np.uint8), word))
+    columns = math.ceil(len(panels) / math.ceil(len(panels) / 6))
     return gallery([panels[start : start + columns] for start in range(0, len(panels), columns)], lines=2)
 
 
