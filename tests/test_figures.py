@@ -2,10 +2,12 @@
 
 import subprocess
 import sys
+from pathlib import Path
 
 import matplotlib
 import numpy as np
 import pytest
+from PIL import Image
 
 import veilcap
 from veilcap.errors import UsageError, VeilcapError
@@ -155,3 +157,13 @@ def test_everything_is_drawn_with_the_same_bytes_in_another_process(tmp_path, mo
         *written, _ = veilcap.figures(tmp_path / "records", tmp_path / "a")
     assert {path.suffix for path in written} == {".png", ".pdf", ".md", ".tex"}
     assert [path.name for path in written if path.read_bytes() != (tmp_path / "b" / path.name).read_bytes()] == []
+
+
+def test_nothing_runs_off_the_edge_of_a_committed_figure():
+    inked = {}
+    for path in (Path(__file__).parents[1] / "figures").glob("*.png"):
+        with Image.open(path) as picture:
+            grey = np.array(picture.convert("L"))
+        inked[path.name] = min(edge.min() for edge in (grey[0], grey[-1], grey[:, 0], grey[:, -1])) < 200
+    assert "paper1-figure5.png" in inked
+    assert [name for name in inked if inked[name]] == []

@@ -134,7 +134,7 @@ def attack_loop() -> Figure:
     stand_in = _shown(np.random.default_rng(0).normal(128, 50, (48, 48, 3)))
     offset = page.picture(1.75, 1.85, stand_in, "offset w (illustration)")
     mixed = page.block(1.75, 0.55, "add in tanh\nspace (Eq. 4)", w=0.95)
-    loss = page.block(6.1, 1.85, "the goal's loss\n+ α ‖perturbation‖²", RED, 1.5)
+    loss = page.block(6.1, 1.85, "the goal's loss\n+ α ‖change‖²", RED, 1.5)
     page.chain(
         page.picture(0.5, 0.55, pixels, "photo"),
         mixed,
