@@ -33,6 +33,7 @@ PAIRS = (
     ("proposed", "partial-aes", False),
     ("partial-aes", "blocked", False),
     ("proposed", "baseline", False),
+    ("full-drpe", "full-aes", False),
     ("original", "proposed", True),
     ("proposed", "blocked", True),
     ("proposed", "partial-aes", True),
