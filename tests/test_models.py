@@ -150,6 +150,18 @@ def test_the_frozen_resnet_equals_torchvisions():
     assert torch.allclose(Backbone(ModelSettings(backbone="resnet18"))(images), expected.flatten(2).mT, atol=1e-3)
 
 
+@pytest.mark.parametrize("shape", [(64, 64), (63, 70), (66, 65)])
+def test_a_frozen_resnet_gives_the_features_and_pixel_gradients_of_a_plain_one(shape):
+    settings = ModelSettings(backbone="resnet18", weights="random")
+    results = []
+    for backbone in (Backbone(settings), Backbone(replace(settings, trained="all"))):
+        images = resize(IMAGES[:2], *shape).double().requires_grad_()
+        features = backbone.eval().double()(images)
+        results.append((features, *torch.autograd.grad(features.square().sum(), images)))
+    for frozen, plain in zip(*results, strict=True):
+        assert (frozen - plain).norm() < 1e-3 * plain.norm()
+
+
 def test_frozen_batch_norms_keep_their_statistics():
     backbone = Backbone(ModelSettings(backbone="resnet18", weights="random", trained="blocks-2-4")).train()
     backbone(resize(IMAGES, 64, 64))

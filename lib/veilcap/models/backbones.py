@@ -4,6 +4,7 @@ import itertools
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 import torchvision
 from safetensors.torch import load_file
 from torch import Tensor, nn
@@ -45,6 +46,8 @@ class Backbone(nn.Module):
         self.register_buffer("deviation", torch.tensor(deviation * repeats).view(-1, 1, 1), persistent=False)
         if frozen:
             _fold_batch_norms(self.network.eval())
+            if settings.backbone.startswith("resnet"):
+                self.network.conv1 = _FrozenStem(self.network.conv1)
         for name, part in self.network.named_children():
             part.requires_grad_(settings.trained == "all" or (not frozen and name in ("layer2", "layer3", "layer4")))
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -64,6 +67,25 @@ class Backbone(nn.Module):
         output = self.network(pictures, interpolate_pos_encoding=True)
         cells = output.last_hidden_state  # DINOv2's begin with its class token; SigLIP pools its own afterwards
         return torch.cat([output.pooler_output[:, None], cells], 1) if self.name.startswith("siglip") else cells
+
+
+class _FrozenStem(nn.Module):
+    """A ResNet's first convolution (7×7, stride 2), with a faster gradient to the pixels, which attacks wait for.
+
+    That gradient has three channels, too few to fill a CPU's vectors. With each 2×2 block of pixels taken as twelve
+    channels, the same sums are a 4×4 convolution of stride 1.
+    """
+
+    def __init__(self, convolution: Any) -> None:
+        super().__init__()
+        self.weight, self.bias = convolution.weight, convolution.bias
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        if not (pictures.requires_grad and pictures.is_cpu):
+            return F.conv2d(pictures, self.weight, self.bias, stride=2, padding=3)
+        height, width = pictures.shape[2:]
+        blocks = F.pixel_unshuffle(F.pad(pictures, (4, 2 + width % 2, 4, 2 + height % 2)), 2)
+        return F.conv2d(blocks, F.pixel_unshuffle(F.pad(self.weight, (1, 0, 1, 0)), 2), self.bias)
 
 
 def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:

@@ -70,8 +70,7 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
     readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
     partial = bench.folder / f"{name}-{digest(bench.identity(cell, REVISION))}.json"
     done: Record = json.loads(partial.read_bytes()) if partial.exists() else {"seconds": 0.0, "photos": []}
-    # With several channels, a batch would go backward for its photos that held too.
-    size = 1 if cell.trained is None else 50 if bench.device.type == "cuda" else 1 if cell.attack.survive else 10
+    size = _batch_size(cell, bench.device)
     trials = islice(_trials(cell, victim, bench, size), len(done["photos"]), None)
     while batch := list(islice(trials, size)):
         started = time.monotonic()
@@ -102,6 +101,16 @@ def summarise(photos: list[Record]) -> dict[str, Any]:
 
     readings = {name: means([photo["readings"][name] for photo in photos]) for name in photos[0]["readings"]}
     return {"count": len(photos), **means(photos), "readings": readings}
+
+
+def _batch_size(cell: Cell, device: torch.device) -> int:
+    if cell.trained is None:  # a hub model
+        return 1
+    if device.type == "cuda":
+        return 50
+    if cell.attack.survive:  # with several channels, a batch would go backward for its photos that held too
+        return 1
+    return 25 if cell.attack.method == "paper" else 10  # the paper's victims are small
 
 
 def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Trial]:
