@@ -28,9 +28,9 @@ def cell(met, photos=50, settings=None, turns=1):
         for _ in range(turns)
     ]
     for entry in entries:
-        entry["readings"] |= {"step-10": judged(False), "step-75": judged(entry["success"])}
+        entry["readings"] |= {"step-10": judged(False), "step-99": judged(entry["success"])}
     head = {"format": FORMAT, "profile": "cpu", "study": "attacks", "seed": 0, "data": {"name": "made-up"}}
-    body = {"settings": asdict(settings or Cell()), "seconds": 5.0, "scores": {}, "keyword_count": 3}
+    body = {"settings": asdict(settings or Cell()), "seconds": 5.0, "scores": {}, "keyword_counts": {"dog": 3}}
     return head | body | {"photos": entries}
 
 
@@ -55,6 +55,15 @@ def test_a_cell_stands_above_the_papers_and_a_missing_one_says_so():
     assert (coco["Success"], flickr["L2"]) == ("96.2 / 89.9", "2.25 / 2.46")
     assert attacks.attack_table(records, 2).rows[0]["KAR"] == NOT_MEASURED
     assert [row["Cell"] for row in attacks.other_cells_table(records).rows] == ["mine"]
+
+
+def test_the_control_and_the_papers_size_are_in_the_tables_own_terms():
+    record = cell(range(10))
+    for photo in record["photos"]:
+        photo["readings"]["noise"]["kar"] = True
+    table = attacks.attack_table({"hide-att-scst-man": record}, 5)
+    assert table.rows[0]["Noise"] == "100 [93, 100]" and "keyword: dog 3." in table.note
+    assert (table.rows[2]["L2"], table.rows[2]["RMS, PSNR, SSIM"]) == ("1.68 / 1.66", "about 0.45")
 
 
 def test_the_papers_fractions_and_keywords_land_in_their_cells():

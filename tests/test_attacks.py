@@ -1,4 +1,5 @@
 import math
+import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +18,7 @@ from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
-from veilcap.studies.attacking import Cell, measure_cell, with_noise
+from veilcap.studies.attacking import Cell, _trials, measure_cell, with_noise
 from veilcap.studies.captioning import Bench
 from veilcap.studies.figures import cloaks
 from veilcap.studies.sources import Sources
@@ -151,7 +152,7 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
     for photo in record["photos"]:
         assert {"file", "clean", "target", "result", "l2", "steps"} <= set(photo)
         assert set(photo["target"]) == {"file", "caption"}  # a person's sentence is not copied
-        assert {"greedy", "noise", "jpeg", "halved", "step-10"} == set(photo["readings"])
+        assert {"greedy", "noise", "jpeg", "halved", *(f"step-{n}" for n in (0, 1, 2, 5, 10))} == set(photo["readings"])
     reader = str(bench.trained(trained, "small"))
     ours = replace(cell, attack=AttackSettings(steps=3), readers=(reader,))
     record = bench.identity(ours) | {"profile": "demo"} | measure_cell(ours, bench, "ours")
@@ -160,6 +161,36 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
     assert cloaks.cloaks_table({"cloak-hide": record}, {}).rows[3]["Photos"] == "3"
     always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
     assert measure_cell(always, bench, "add")["photos"] == []
+
+
+class Fickle:
+    """A victim whose captions are drawn by lot from the photo and the beam."""
+
+    def read(self, photos, beam):
+        said = ("a man runs", "a dog runs", "a white dog sits in a pool")
+        return [said[zlib.crc32(photo.rgb.tobytes() + bytes(beam)) % 3] for photo in photos]
+
+    def tokenise(self, text):
+        return []
+
+
+def test_nothing_of_a_counted_photos_goal_is_met_before_the_attack(tmp_path):
+    victim, bench = Fickle(), Bench(Sources(None), CPU, 0, tmp_path)
+
+    def trials(**settings):
+        found = list(_trials(Cell(corpus="scenes", attack=AttackSettings("paper"), **settings), victim, bench, 4))
+        assert found
+        return [(trial, {victim.read([trial.photo], beam)[0] for beam in (1, 3)}) for trial in found]
+
+    assert all("dog" in clean for _, both in trials(goal="hide", keyword="dog") for clean in both)
+    assert not any("man" in clean for _, both in trials(goal="add", keyword="man") for clean in both)
+    assert all(both == {trial.clean} for trial, both in trials(goal="scramble"))
+    assert {trial.sentence for trial, _ in trials(goal="embed", targets="model", keyword="white")} <= {
+        "a man runs",
+        "a dog runs",
+    }
+    human, model = (trials(goal="embed", targets=targets, keyword="random") for targets in ("human", "model"))
+    assert [(trial.example, trial.keyword) for trial, _ in human] == [(t.example, t.keyword) for t, _ in model]
 
 
 def test_a_leading_word_at_which_the_beam_turned_off_must_lead_by_more(toy):

@@ -103,6 +103,11 @@ def test_a_photo_that_needs_no_cloak_is_not_counted_as_cloaked(tmp_path):
     assert "0 cloaked, 1 needed no change" in done.stdout
 
 
+def test_the_papers_method_too_leaves_such_a_photo_as_it_is():
+    cloaked = veilcap.cloak(sample("cat").pixels, hide="police", model="sat", method="paper")
+    assert cloaked.met and cloaked.steps == 0 and np.array_equal(cloaked.photo.rgb, sample("cat").pixels)
+
+
 def test_a_missed_goal_is_said_and_exits_with_1(tmp_path):
     goal = ["--say", "two purple horses are eating snow", "--steps", 1]
     done = command("cloak", sample("cat").path, "-o", tmp_path, "--model", "sat", *goal)

@@ -15,9 +15,12 @@ from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.models.checkpoints import build_captioner, load_captioner
 from veilcap.models.decoding import describe
-from veilcap.studies import inputs, paper1, victims
+from veilcap.studies import inputs, paper1, paper2, victims
+from veilcap.studies.attacking import measure_cell
+from veilcap.studies.captioning import Bench
 from veilcap.studies.inputs import Images
 from veilcap.studies.regions import corpus_regions
+from veilcap.studies.sources import Sources
 from veilcap.training import loop
 from veilcap.training.objectives import Likelihood, SelfCritical
 from veilcap.training.settings import TrainingSettings
@@ -228,13 +231,18 @@ def test_a_wrong_settings_file_is_named(scenes, tmp_path, text, message):
         veilcap.train(tmp_path / "mine.yaml", scenes, tmp_path / "run")
 
 
-def test_the_paper_profiles_victims_train_on_mscoco(shared_data, tmp_path):
+def test_the_paper_profiles_victims_are_trained_and_attacked_on_mscoco(shared_data, tmp_path):
     table = victims.rows("paper")
     smaller = {"backbone": "resnet50", "weights": "hub", "epochs": 1, "min_count": 1}
     row = table["coco-att-scst"].but(**smaller, start_from=table["coco-att"].but(**smaller))
     record = veilcap.train(row, shared_data / "coco", tmp_path, profile="paper")
     assert len(record["captions"]) == record["data"]["sizes"]["test"]
     assert record["history"][0]["reward"] > 0
+    cell = paper2.rows("paper")["coco-add-att-scst-dog-beam"]
+    cell = replace(cell, victim=str(tmp_path), trained=None, photos=1, attack=replace(cell.attack, steps=2))
+    bench = Bench(Sources(shared_data / "coco"), torch.device("cpu"), 0, tmp_path)
+    (photo,) = measure_cell(cell, bench, "add")["photos"]
+    assert photo["steps"] == 2 and photo["l2"] > 0
 
 
 def test_of_equal_epochs_the_last_is_kept(scenes, small_row, tmp_path, monkeypatch):

@@ -5,6 +5,7 @@ import json
 import math
 import random
 import time
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from itertools import islice
@@ -34,7 +35,7 @@ from veilcap.studies.rows import Job, Row
 
 REVISION = 1  # raise it when a fix changes what an attack gives
 RANDOM_KEYWORDS = ("white", "orange", "cat", "cow", "umbrella", "pool", "on", "in", "beautiful", "colorful")
-TRACED_STEPS = (10, 25, 50, 75)
+TRACED_STEPS = (0, 1, 2, 5, 10, 25, 50, 75, 99)  # how many have been taken
 
 
 @dataclass(frozen=True)
@@ -81,11 +82,12 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
         log.info("%s: %d attacked", name, len(done["photos"]))
     partial.unlink(missing_ok=True)
     photos = done["photos"]
-    captions = [text for example in bench.sources.corpus(cell.corpus).train for text in example.captions]
+    texts = (text for example in bench.sources.corpus(cell.corpus).train for text in example.captions)
+    counts = Counter(word for text in texts for word in set(words(text)))
     return {
         "seconds": round(done["seconds"], 1),
         "scores": summarise(photos),
-        "keyword_count": sum(cell.keyword in words(text) for text in captions),  # in the training captions
+        "keyword_counts": {word: counts[word] for photo in photos if (word := photo["keyword"])},  # training captions
         "photos": photos,
     }
 
@@ -117,30 +119,48 @@ def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Tri
     """Test photos in a seeded order, without those that meet their goal before any attack."""
     corpus, counted = bench.sources.corpus(cell.corpus), 0
     examples = random.Random(bench.seed).sample(corpus.test, len(corpus.test))
-    for example, photo, clean in _captioned(examples, victim, cell.attack.beam, size):
+    beams = (cell.attack.beam, 1) if cell.attack.method == "paper" else (cell.attack.beam,)  # as its table judges it
+    for example, photo, cleans in _captioned(examples, victim, beams, size):
         trials = []
         for turn in range(cell.targets_each):
-            lots = random.Random(f"{bench.seed} {example.name} {turn}")  # so cells that can share a target do
-            sentence, target = _target(cell, victim, corpus.dev, lots) if cell.targets else ("", cell.keyword or None)
-            keyword = lots.choice(RANDOM_KEYWORDS) if cell.keyword == "random" else cell.keyword
-            goal = _goal(cell, sentence, keyword).given(clean)
-            there_already = cell.goal in ("add", "embed", "hide") and keyword in words(clean)
-            if not goal.met(clean) and there_already == (cell.goal == "hide"):
-                trials.append(Trial(example, photo, clean, goal, target, sentence, keyword))
+            lot = f"{bench.seed} {example.name} {turn}"  # so cells that can share a target or a keyword do
+            keyword = random.Random(f"{lot} word").choice(RANDOM_KEYWORDS) if cell.keyword == "random" else cell.keyword
+            sentence, target = (
+                _target(cell, victim, corpus.dev, random.Random(lot), keyword)
+                if cell.targets
+                else ("", keyword or None)
+            )
+            goal = _goal(cell, sentence, keyword).given(cleans[0])
+            if all(_still_to_do(goal, clean) for clean in cleans):
+                trials.append(Trial(example, photo, cleans[0], goal, target, sentence, keyword))
         yield from trials
         counted += bool(trials)
         if counted == cell.photos:
             return
 
 
-def _captioned(examples: list[Example], victim: Victim, beam: int, size: int) -> Iterator[tuple[Example, Photo, str]]:
+def _still_to_do(goal: Goal, clean: str) -> bool:
+    """Whether none of the goal is met by this clean caption, so that all of a result is the attack's doing."""
+    if isinstance(goal, Hide):
+        return keyword_rate(clean, goal.keywords) == 1
+    if isinstance(goal, Add | Embed):
+        return keyword_rate(clean, goal.keywords) == 0
+    return not goal.met(clean) and (not isinstance(goal, Scramble) or clean == goal.clean)
+
+
+def _captioned(
+    examples: list[Example], victim: Victim, beams: tuple[int, ...], size: int
+) -> Iterator[tuple[Example, Photo, tuple[str, ...]]]:
     for start in range(0, len(examples), size):
         photos = [read_photo(example.path) for example in examples[start : start + size]]
-        yield from zip(examples[start : start + size], photos, victim.read(photos, beam), strict=True)
+        captions = zip(*(victim.read(photos, beam) for beam in beams), strict=True)
+        yield from zip(examples[start : start + size], photos, captions, strict=True)
 
 
-def _target(cell: Cell, victim: Victim, others: tuple[Example, ...], lots: random.Random) -> tuple[str, Any]:
-    """Another photo's caption: a person's or the victim's. One that the victim has no words for is passed over."""
+def _target(
+    cell: Cell, victim: Victim, others: tuple[Example, ...], lots: random.Random, keyword: str
+) -> tuple[str, Any]:
+    """Another photo's caption, a person's or the victim's, that the victim can say and that lacks the keyword."""
     for other in lots.sample(others, len(others)):
         number = lots.randrange(len(other.captions))
         human = cell.targets == "human"
@@ -149,8 +169,9 @@ def _target(cell: Cell, victim: Victim, others: tuple[Example, ...], lots: rando
             victim.tokenise(f"{sentence} a")  # with room for a keyword
         except UsageError:
             continue
-        return sentence, {"file": other.name, "caption": number} if human else sentence
-    raise VeilcapError(f"{cell.victim} cannot say any caption of the dev split")
+        if keyword not in words(sentence):
+            return sentence, {"file": other.name, "caption": number} if human else sentence
+    raise VeilcapError(f"the dev split has no caption that {cell.victim} can take as a target")
 
 
 def _goal(cell: Cell, sentence: str, keyword: str) -> Goal:

@@ -12,7 +12,7 @@ from PIL import Image
 
 from veilcap.attacks.channels import SAVED, SURVIVE
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
-from veilcap.attacks.optimisers import AttackSettings, attack
+from veilcap.attacks.optimisers import AttackSettings, Attempt, attack
 from veilcap.attacks.victims import Victim, load_victim
 from veilcap.attacks.wordlists import similar
 from veilcap.encryption.protected import ProtectedPhoto, open_photo
@@ -120,8 +120,10 @@ def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings,
     if isinstance(photo, ProtectedPhoto):
         message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
         warnings.warn(f"{name_of(source)} {message}", VeilcapWarning, stacklevel=3)
+    goal.check(victim)
     before = victim.read([photo], settings.beam)[0]
-    attempt = attack(victim, [photo], [goal], settings)[0]
+    needless = not settings.survive and goal.given(before).met(before)  # the paper's method would go on regardless
+    attempt = Attempt(goal, photo.rgb) if needless else attack(victim, [photo], [goal], settings)[0]
     content = encode_png(photo.with_outside(attempt.pixels))
     if target:
         write_bytes(target.check(), content)

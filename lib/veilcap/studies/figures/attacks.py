@@ -1,5 +1,6 @@
 """Paper 2's tables and their control. Each function takes the records of the attack study."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
@@ -29,13 +30,15 @@ HEADINGS = {
     "cl_score": "CL_score",
     "l2": "L2",
 }
+_SIZES = "RMS, PSNR, SSIM"
+_RMS_PER_L2 = 255 / math.sqrt(640 * 480 * 3)  # on MSCOCO's usual photo
 _FOLLOWS = {"": "", "-beam": ", following the beam", "-forced": ", teacher-forced"}
 _NOTE = (
     "Rates are in per cent. A pair is the result with beam 3, then with greedy decoding, of the 8-bit image. Our "
     "attack follows the greedy caption unless the line says otherwise. Brackets are 95% intervals over photos: "
-    "Wilson's for success and KAR, the bootstrap's for the rest. Photos that met the goal before the attack are not "
-    "counted. Noise is the success of random noise of the same size. L2 grows with the photo's size, and the paper's "
-    "photos are about 640×480; RMS, in grey levels, does not."
+    "Wilson's for success and KAR, the bootstrap's for the rest. A photo is not counted if it met the goal before the "
+    "attack under either decoding. Noise is the first measure after random noise of the same size. L2 grows with the "
+    "photo's size, so compare RMS, in grey levels; we work out the paper's from its L2, for photos of 640×480."
 )
 
 
@@ -86,7 +89,8 @@ LAYOUTS = {
             Line(f"embed-{v}-{t}-{k}", v, {"Targets": t, "Keyword": k}, ("table3", t), (at, at + 1))
             for t, v, (at, k) in product(TARGETS, BEST, enumerate(EMBEDDED))
         ],
-        "The paper gives one value here, and does not say which decoding it used.",
+        "Neither the target nor the clean caption has the keyword. The paper gives one value here, "
+        "and does not say which decoding it used.",
     ),
     4: Layout(
         "untargeted sentence",
@@ -95,7 +99,8 @@ LAYOUTS = {
             Line(f"scramble-{v}-{loss}", v, {"Loss": loss}, ("table4", loss))
             for loss, v in product(("ordered", "non-order"), BEST)
         ],
-        "Overlap with the clean caption at any position, without meaningless words: lower is a stronger attack.",
+        "Overlap with the clean caption at any position, without meaningless words: lower is a stronger attack. Only "
+        "photos whose clean caption is the same under both decodings count.",
     ),
     5: Layout(
         "keyword disappearing",
@@ -141,22 +146,19 @@ def _ours(record: Record | None, measures: Sequence[str]) -> dict[str, str]:
         return {HEADINGS[measure]: NOT_MEASURED for measure in measures}
     cells = {"Photos": str(len(per_photo(record, "success"))), **{HEADINGS[m]: _pair(record, m) for m in measures}}
     sizes = [(mean([record], size), spec) for size, spec in (("rms", ".2f"), ("psnr", ".1f"), ("ssim", ".3f"))]
-    cells["RMS, PSNR, SSIM"] = ", ".join(f"{size.value:{spec}}" if size else "–" for size, spec in sizes)
-    cells["Noise"] = f"{noise:.0f}" if (noise := mean([record], "success", "noise")) else "–"
+    cells[_SIZES] = ", ".join(f"{size.value:{spec}}" if size else "–" for size, spec in sizes)
+    cells["Noise"] = f"{noise:.0f}" if (noise := mean([record], measures[0], "noise")) else "–"
     return cells
 
 
 def _note(records: Sequence[Record], *more: str) -> str:
     stand_in = any(record["settings"]["corpus"] == "flickr8k" for record in records)
-    counts = {
-        f"{record['settings']['keyword']} {record['keyword_count']:,}": None
-        for record in records
-        if record["settings"]["keyword"] not in ("", "random")
-    }
+    counts = {f"{word} {n:,}": n for record in records for word, n in record.get("keyword_counts", {}).items()}
+    listed = "; ".join(sorted(counts, key=lambda each: (-counts[each], each)))
     sentences = [
         described(records),
         "Flickr8k stands in for the paper's two data sets." if stand_in else "",
-        f"Training captions with the keyword: {'; '.join(counts)}." if counts else "",
+        f"Training captions with the keyword: {listed}." if counts else "",
     ]
     return " ".join(filter(None, [*sentences, *more, _NOTE]))
 
@@ -177,6 +179,8 @@ def attack_table(records: Records, number: int) -> Table:
             printed = {
                 HEADINGS[m]: " / ".join(f"{value:{_digits(m)}}" for value in line.printed(m, corpus)) for m in measures
             }
+            if corpus == "MSCOCO" and (l2 := line.printed("l2")):
+                printed[_SIZES] = f"about {l2[0] * _RMS_PER_L2:.2f}"
             rows += [{**labels, "Source": f"the paper, {corpus}", **printed}] if any(printed.values()) else []
     return Table(title(number), rows, _note(used, layout.note))
 
@@ -187,7 +191,8 @@ def attack_plot(records: Records, number: int) -> Figure:
     for (corpus, cells), line in product(corpora.items(), LAYOUTS[number].lines):
         ours = mean([cells[line.name]], measure) if line.name in cells else None
         printed = line.printed(measure, "Flickr30k" if corpus == "flickr30k" else "MSCOCO")
-        label = f"{corpus}-{line.name}" if len(corpora) > 1 else line.name
+        parts = (f"α {value}" if heading == "α" else value for heading, value in line.labels.items())
+        label = ", ".join([*[corpus][: len(corpora) - 1], *parts, line.victim])
         marks.append(Mark(label, ours, printed[0] if printed else None, colour(line.victim)))
     theirs = "MSCOCO and Flickr30k" if "flickr30k" in corpora else "MSCOCO"
     where = f"ours on {', '.join(corpora) or 'no data set yet'}; the paper's on {theirs}"

@@ -1,12 +1,13 @@
 """Paper 2's claims, each tested by paired differences between cells of the attack study."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import product
 from statistics import fmean
 
 from matplotlib.figure import Figure
 
+from veilcap.studies.attacking import TRACED_STEPS
 from veilcap.studies.figures.attacks import HEADINGS, LAYOUTS
 from veilcap.studies.figures.evidence import Finding, Records, described, verdict_table
 from veilcap.studies.figures.measures import by_corpus, difference, mean
@@ -17,7 +18,6 @@ from veilcap.studies.style import GREY, colour
 from veilcap.studies.victims import VICTIMS
 
 MARGIN = 5.0  # points of success. The paper reports under 1, which fifty photos could never confirm.
-_ADDED = [f"add-{victim}-{keyword}" for victim, keyword in product(BEST, APPEARING)]
 
 
 def compare(
@@ -66,28 +66,32 @@ def claims(cells: Records, cider: Mapping[str, float]) -> dict[str, list[Finding
         pairs = {v: [(_say(v, "model") + suffix, _say(v, "human") + suffix)] for v in victims}
         return [compare(cells, f"model − human, {victim}", pairs[victim]) for victim in victims]
 
-    beams = [(f"{_say(v, t)}-beam", _say(v, t)) for v, t in product(BEST, TARGETS)]
+    def by_keyword(label: str, measure: str, readings: tuple[str, str] = ("", ""), suffix: str = "") -> list[Finding]:
+        pairs = {k: [(f"add-{v}-{k}", f"add-{v}-{k}{suffix}") for v in BEST] for k in APPEARING}
+        return [compare(cells, f"{label}, {k}", pairs[k], measure, readings) for k in APPEARING]
+
+    beams = {t: [(f"{_say(v, t)}-beam", _say(v, t)) for v in BEST] for t in TARGETS}
     alphas = [(_say(v, t, 0), _say(v, t, 1)) for v, t in product(VICTIMS, TARGETS)]
     orders = {v: [(f"scramble-{v}-ordered", f"scramble-{v}-non-order")] for v in BEST}
-    same = [(name, name) for name in _ADDED]
     embedded = [(f"embed-{v}-model-{k}", f"embed-{v}-human-{k}") for v, k in product(BEST, ("dog", "white", "sitting"))]
     return {
         "Model-written targets are easier than human-written ones": easier(VICTIMS),
         "The same, with a teacher-forced loss": easier(BEST, "-forced"),
         "The same, for the embedding attack": [compare(cells, "model − human", embedded, "trr")],
         "Better models are more vulnerable": _by_quality(cells, cider),
-        "Beam search helps the attack": [compare(cells, "beam − greedy, each its own", beams, readings=("", "greedy"))],
+        "Beam search helps the attack": [
+            compare(cells, f"beam − greedy, each its own, {t} targets", beams[t], readings=("", "greedy"))
+            for t in TARGETS
+        ],
         f"Alpha changes success by under {MARGIN:g} points": [
             replace(compare(cells, "α 0 − α 1", alphas), expected=(-MARGIN, MARGIN))
         ],
         "Non-order beats ordered": [compare(cells, f"ordered − non-order, {v}", orders[v], "precision") for v in BEST],
-        "KAR rises with more steps": [compare(cells, "step 75 − step 10", same, "kar", ("step-75", "step-10"))],
-        "CL_score falls with more steps": [
-            compare(cells, "step 10 − step 75", same, "cl_score", ("step-10", "step-75"))
-        ],
-        "The simplified loss gives a higher CL_score": [
-            compare(cells, "simplified − show-and-fool", [(n, f"{n}-show-and-fool") for n in _ADDED], "cl_score")
-        ],
+        "KAR rises with more steps": by_keyword("step 99 − step 10", "kar", ("step-99", "step-10")),
+        "CL_score falls with more steps": by_keyword("step 10 − step 99", "cl_score", ("step-10", "step-99")),
+        "The simplified loss gives a higher CL_score": by_keyword(
+            "simplified − show-and-fool", "cl_score", suffix="-show-and-fool"
+        ),
     }
 
 
@@ -100,27 +104,31 @@ def verdicts(records: Records, victims: Records) -> Table:
         found |= {claim + f" ({corpus})" * (len(corpora) > 1): each for claim, each in claims(cells, cider).items()}
     note = (
         f"{described(records.values())} Rates are in points, with beam 3, on the photos that both cells attacked; the "
-        "paper's are on MSCOCO. A comparison that names no victim is a mean over cells."
+        "paper's are on MSCOCO. A comparison that names no victim is a mean over cells. Steps are read greedily, "
+        "before rounding to 8 bits."
     )
     return verdict_table("Paper 2's claims at our scale", found, note)
 
 
 def steps_plot(records: Records) -> Figure:
     """KAR and CL_score along the keyword appearing attack, which the paper describes and does not show."""
-    figure = Figure(figsize=(7, 2.8))
+    figure, corpora = Figure(figsize=(7, 3)), by_corpus(records)
     for axes, measure, unit in zip(figure.subplots(1, 2), ("kar", "cl_score"), (", per cent", ""), strict=True):
-        for (corpus, cells), victim in product(by_corpus(records).items(), BEST):
-            found = [cells[name] for keyword in APPEARING if (name := f"add-{victim}-{keyword}") in cells]
-            readings = {name for record in found for photo in record["photos"] for name in photo["readings"]}
-            steps = sorted(int(name.removeprefix("step-")) for name in readings if name.startswith("step-"))
-            if curve := [point for step in steps if (point := mean(found, measure, f"step-{step}"))]:
-                dashes, shade = "--" if corpus == "flickr30k" else "-", colour(victim)
-                axes.plot(steps, [p.value for p in curve], f"o{dashes}", color=shade, label=f"{victim}, {corpus}")
-                axes.fill_between(steps, [p.low for p in curve], [p.high for p in curve], color=shade, alpha=0.15, lw=0)
+        for (corpus, cells), victim, keyword in product(corpora.items(), BEST, APPEARING):
+            found = [cells[name]] if (name := f"add-{victim}-{keyword}") in cells else []
+            if curve := {step: point for step in TRACED_STEPS if (point := mean(found, measure, f"step-{step}"))}:
+                values, lows, highs = zip(*map(astuple, curve.values()), strict=True)
+                style = ("s" if corpus == "flickr30k" else "o") + ("-" if keyword == APPEARING[0] else "--")
+                label = ", ".join([*[corpus][: len(corpora) - 1], victim, keyword])
+                axes.plot(list(curve), values, style, color=colour(victim), label=label)
+                axes.fill_between(list(curve), lows, highs, color=colour(victim), alpha=0.12, lw=0)
+        axes.set_xscale("symlog", linthresh=1, linscale=0.4)
+        axes.set_xticks(ticks := [step for step in TRACED_STEPS if step != 75], list(map(str, ticks)))
+        axes.minorticks_off()
         axes.set(xlabel="Step", ylabel=HEADINGS[measure] + unit)
-        if axes.lines:
-            axes.legend()
-        else:
+        if not axes.lines:
             axes.text(0.5, 0.5, NOT_MEASURED, transform=axes.transAxes, ha="center", color=GREY)
+    if lines := list(figure.axes[0].lines):
+        figure.legend(handles=lines, loc="outside lower center", ncols=4)
     figure.suptitle("Our keyword appearing attack by step: greedy decoding, 95% intervals")
     return figure

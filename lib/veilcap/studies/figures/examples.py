@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Sequence
+from itertools import zip_longest
 
 import numpy as np
 import torch
@@ -134,17 +135,19 @@ def breaks_figure(seed: int = 0) -> Figure:
 
 
 def hiding_figure(records: Records) -> Figure:
-    """Paper 2's Figure 4: every sample photo whose clean caption had the keyword, up to eight."""
+    """Paper 2's Figure 4: the sample photos whose clean caption had a keyword, up to eight, the keywords in turn."""
     panels: list[Panel] = [
         (
             _clear(f"{photo['file']}/none"),
             f"Hiding “{photo['keyword']}”\nBefore: {photo['clean']}\nAfter: {photo['result']}",
         )
-        for record in records.values()
-        for photo in record["photos"]
+        for turn in zip_longest(*(record["photos"] for record in records.values()))
+        for photo in filter(None, turn)
     ]
     panels = panels[:8] or [(None, NOT_MEASURED)]
-    note = "The clean photos are shown: the records keep the captions, not the perturbations."
+    note = (
+        "The clean photos are shown. The victim knows only Flickr8k, so it finds people in photos of other things too."
+    )
     return gallery([panels[start : start + 4] for start in range(0, len(panels), 4)], note=note, lines=8)
 
 
