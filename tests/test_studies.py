@@ -1,3 +1,4 @@
+import importlib
 import json
 import shutil
 import sys
@@ -65,7 +66,7 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
 
     write_bytes(tmp_path / "record.json", b"old")
     monkeypatch.setattr("os.fsync", full)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match=r"No space.*record\.json"):
         write_bytes(tmp_path / "record.json", b"new")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
 
@@ -127,6 +128,76 @@ def test_a_users_cipher_gets_a_record_that_follows_its_code(scenes, small_row, t
     assert lab.run_row("dim", row) == record
     notebook.LEVEL = 0.1
     assert lab.run_row("dim", row)["own_code"] == {"__main__:dim": code_digest("__main__:dim")} != record["own_code"]
+
+
+@pytest.mark.parametrize(
+    ("value", "one", "other"),
+    [
+        ("torch.full((2,), {})", 0.0, 1.0),
+        ("torch.tensor({}).conj()", 1j, 2j),
+        ("np.int64({})", 3, 9),
+        ("np.eye({})", 2, 3),
+        ("GaussianBlur({})", 3, 21),
+        ("partial(torch.roll, shifts={})", 1, 2),
+        ("partial(lambda x: x * {})", 1, 2),
+        ("torch.{}", "sin", "cos"),
+        ("re.compile({!r})", "a", "b"),
+        ("type('Mine', (), dict(__module__='__main__', size=property(lambda _: {})))()", 1, 2),
+    ],
+)
+def test_a_notebooks_digest_follows_every_value_that_its_code_uses(monkeypatch, value, one, other):
+    def digest(setting):
+        monkeypatch.setitem(sys.modules, "__main__", notebook := types.ModuleType("__main__"))
+        exec("import re, torch, numpy as np\nfrom functools import partial", vars(notebook))
+        exec("from torchvision.transforms import GaussianBlur", vars(notebook))
+        exec(f"VALUE = {value.format(setting)}\ndef cipher():\n    return VALUE", vars(notebook))
+        assert code_digest("__main__:cipher") == code_digest("__main__:cipher")
+        return code_digest("__main__:cipher")
+
+    assert digest(one) == digest(one) != digest(other)
+
+
+def test_a_modules_digest_is_of_the_code_that_runs(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (source := tmp_path / "edited_cipher.py").write_text("LEVEL = 1")
+    module = importlib.import_module("edited_cipher")
+    source.write_text("LEVEL = 22")
+    first = code_digest("edited_cipher:LEVEL")
+    source.write_text("LEVEL = 333")
+    assert (code_digest("edited_cipher:LEVEL"), module.LEVEL) == (first, 22)
+    importlib.reload(module)
+    assert code_digest("edited_cipher:LEVEL") != first and module.LEVEL == 333
+
+
+@pytest.mark.parametrize(
+    ("setting", "code", "message"),
+    [
+        ("cipher", "lambda image, *_: (image * 255).byte()", "must return finite floats"),
+        ("cipher", "lambda image, *_: calls.append(1) or image", "changed while it ran"),
+        ("corpus", "lambda _: replace(whole, train=whole.train + whole.test)", "both its train split and its test"),
+        ("corpus", "lambda _: replace(whole, dev=[replace(whole.dev[0], path='a.png')])", "with a Path"),
+    ],
+)
+def test_a_mistake_in_a_users_code_is_named(scenes, small_row, tmp_path, monkeypatch, setting, code, message):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := types.ModuleType("__main__"))
+    vars(notebook).update(replace=replace, whole=load_corpus(scenes), calls=[])
+    exec(f"mine = {code}", vars(notebook))
+    with pytest.raises(VeilcapError, match=message):
+        Lab(data_dir=scenes, runs_dir=tmp_path).run_row("mine", small_row.but(epochs=1, **{setting: "__main__:mine"}))
+
+
+def test_a_users_row_cannot_take_the_name_of_ours(small_row, tmp_path):
+    with pytest.raises(UsageError, match="another name"):
+        Lab(runs_dir=tmp_path).run_row("proposed-seed1", small_row)
+
+
+def test_a_published_record_that_stands_for_a_run_is_left_in_the_runs_folder(scenes, tmp_path, counted, monkeypatch):
+    Lab(data_dir=scenes, runs_dir=tmp_path / "ours").run_one("captioning", "first")
+    ours = shutil.copytree(tmp_path / "ours/demo/records", tmp_path / "published/demo") / "captioning/first.json"
+    monkeypatch.setattr(lab_module, "published_dir", lambda: tmp_path / "published")
+    Lab(data_dir=scenes, runs_dir=tmp_path / "yours").run_one("captioning", "first")
+    assert counted[0] == ["first"]
+    assert (tmp_path / "yours/demo/records/captioning/first.json").read_bytes() == ours.read_bytes()
 
 
 @pytest.mark.parametrize("profile", PROFILES)

@@ -78,10 +78,16 @@ class Images:
         if boxes:
             key, nonce = study_key(self.seed), hashlib.sha256(name.encode()).digest()[:12]
             shape, image = image.shape, (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce)
-            if is_own(cipher) and not (isinstance(image, Tensor) and image.shape == shape and image.isfinite().all()):
-                raise VeilcapError(f"the cipher {cipher} must return a finite tensor of the image's shape ({name})")
+            if is_own(cipher) and not _is_image(image, shape):
+                raise VeilcapError(f"the cipher {cipher} must return finite floats in the image's shape ({name})")
         channels = as_channels(image).float()
         return channels.flip(-1) if view.endswith("+flip") else channels
+
+
+def _is_image(image: object, shape: torch.Size) -> bool:
+    if not isinstance(image, Tensor) or image.shape != shape:
+        return False
+    return (image.is_floating_point() or image.is_complex()) and bool(image.isfinite().all())
 
 
 class Features:

@@ -25,6 +25,7 @@ from veilcap.studies.records import (
     published_dir,
     read_record,
     seeded,
+    split_seed,
     write_record,
 )
 from veilcap.studies.rows import Job, Row
@@ -116,6 +117,8 @@ class Lab:
         """The record of a captioning row of your own, which is run unless it has one."""
         if not re.fullmatch(r"\w[\w.-]*", name):
             raise UsageError(f"a row's name is letters, digits, dots and hyphens, not {name!r}")
+        if STUDIES["captioning"].rows(self.profile).get(split_seed(name)[0], row) != row:
+            raise UsageError(f"{name} is one of our rows, with other settings: give yours another name")
         return self._finish("captioning", name, row)
 
     def checkpoint(self, study: str, name: str) -> Path:
@@ -148,14 +151,17 @@ class Lab:
     def _finish(self, study: str, name: str, row: Job) -> Record:
         while not self._try(study, name, row):
             time.sleep(5)
-        record = self._record(study, name, row)
-        assert record is not None
+        if (record := self._record(study, name, row)) is None:
+            raise UsageError(f"{name}: a value that your code uses changed while it ran; make such values inside it")
         return record
 
     def _try(self, study: str, name: str, row: Job) -> bool:
         """See to it that the row has a record, unless another process is at it."""
         path, bench = self._path(study, name), self._bench(name)
-        if (not self.rerun or path in self._done) and self._record(study, name, row):
+        if (not self.rerun or path in self._done) and (record := self._record(study, name, row)):
+            if not path.exists() and "data" in self._identity(study, name, row):
+                log.info("%s/%s: took the published record, which matches; rerun measures it anew", study, path.stem)
+                write_record(path, record)
             return True
         identity = bench.identity(row, STUDIES[study].revision)
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -180,13 +186,16 @@ class Lab:
         own = self._path(study, name)
         for path in (own, published_dir() / self.profile / study / own.name):
             if path.exists():
-                try:
-                    identity = self._bench(name).identity(row, STUDIES[study].revision)
-                except UsageError:  # the data is not at hand, which only running the row would need
-                    identity = {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision}
+                identity = self._identity(study, name, row)
                 if matches(record := read_record(path), identity, row):
                     return record
         return None
+
+    def _identity(self, study: str, name: str, row: Job) -> Record:
+        try:
+            return self._bench(name).identity(row, STUDIES[study].revision)
+        except UsageError:  # the data is not at hand, which only running the row would need
+            return {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision}
 
     def _path(self, study: str, name: str) -> Path:
         return self.folder / "records" / study / f"{seeded(name, self.seed)[0]}.json"

@@ -61,7 +61,7 @@ class Sources:
             corpus = resolve(name)(self.data_dir)
             if not isinstance(corpus, Corpus):
                 raise UsageError(f"{name} must return a Corpus, not {type(corpus).__name__}")
-            return corpus
+            return _checked(corpus, name)
         if name == "samples":  # for pictures that may be published; it is never trained on
             photos = tuple(Example(photo.name, photo.path, photo.captions) for photo in SAMPLES.values())
             return Corpus(name, photos, photos, photos)
@@ -73,3 +73,20 @@ class Sources:
             return load_corpus(cache_dir() / name, name)
         fetch = ", or run `veilcap fetch flickr8k`" if name == "flickr8k" else ""
         raise UsageError(f"this needs a corpus ({name}): give its folder as --data or data_dir{fetch}")
+
+
+def _checked(corpus: Corpus, name: str) -> Corpus:
+    """A user's own corpus, whose mistakes would otherwise show late, or only as too good a score."""
+    places: dict[str | Path, str] = {}
+    for split, examples in corpus.splits.items():
+        for example in examples:
+            if (
+                not isinstance(example, Example)
+                or not isinstance(example.path, Path)
+                or not isinstance(example.captions, tuple | list)
+            ):
+                raise UsageError(f"{name}: each photo must be an Example with a Path and a tuple of captions")
+            for key in (example.name, example.path):
+                if places.setdefault(key, split) != split:
+                    raise UsageError(f"{name}: {key} is in both its {places[key]} split and its {split} split")
+    return corpus
