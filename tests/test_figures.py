@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from dataclasses import asdict
 from pathlib import Path
 
 import matplotlib
@@ -12,11 +13,14 @@ from PIL import Image
 import veilcap
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.counts import overall
+from veilcap.studies import paper1
 from veilcap.studies.figures import claims1, exhibits, scores
+from veilcap.studies.figures.dataset import dataset_figures
 from veilcap.studies.figures.evidence import FAILS, HOLDS, UNTOLD, Estimate, Finding, described, quoted, verdict
 from veilcap.studies.figures.table import NOT_MEASURED, Table
 from veilcap.studies.paper1 import TABLES
-from veilcap.studies.records import FORMAT, write_record
+from veilcap.studies.records import FORMAT, published, write_record
+from veilcap.studies.sources import Sources
 
 ODD = r"a_b|$x^$<i>"
 
@@ -73,6 +77,27 @@ def test_one_seed_that_disagrees_withholds_the_verdict():
     assert finding.difference.low > 0 and finding.repeats == pytest.approx((9, -1))
     assert finding.verdict == UNTOLD
     assert line(scores.seeds_table(records), Row="a")["Standard deviation"] == "7.1"
+
+
+def test_a_gap_from_one_seed_must_exceed_the_widest_between_seeds():
+    records = {"a": captioning(32, noise=1), "b": captioning(30, noise=2), "blocked": captioning(30)}
+    for level, result in ((31, HOLDS), (33, UNTOLD)):
+        assert claims1.compare(records | {"blocked-seed1": captioning(level, 1)}, "a", "b").verdict == result
+
+
+def test_runs_on_another_copy_of_the_data_are_neither_paired_nor_averaged():
+    records = {"a": captioning(39), "b": captioning(30), "a-seed1": captioning(29, 1), "b-seed1": captioning(30, 1)}
+    records["a"]["data"]["fingerprint"] = "full size"
+    assert list(scores.seeds(records, "a")) == [0]
+    assert claims1.compare(records, "a", "b").verdict == NOT_MEASURED
+    assert "different copies" in described(records.values())
+
+
+def test_a_users_row_is_paired_with_the_row_that_it_was_made_from():
+    rows = paper1.rows("cpu")
+    rows["mine"] = rows["blocked"].but(epochs=9)
+    records = {name: captioning(30) | {"settings": asdict(rows[name])} for name in ("proposed", "blocked", "mine")}
+    assert claims1.differences_table(records).rows[-1]["Difference"] == "mine − blocked"
 
 
 def test_the_subset_holds_only_photos_with_a_region():
@@ -167,3 +192,12 @@ def test_nothing_runs_off_the_edge_of_a_committed_figure():
         inked[path.name] = min(edge.min() for edge in (grey[0], grey[-1], grey[:, 0], grey[:, -1])) < 200
     assert "paper1-figure5.png" in inked
     assert [name for name in inked if inked[name]] == []
+
+
+def test_the_papers_pictures_are_drawn_on_test_photos_too(shared_data):
+    records = published("captioning")
+    figures = dataset_figures(records, Sources(shared_data / "flickr8k"))
+    assert set(figures) == {"attention", *(f"figure{number}" for number in (2, 4, 5, 6, 7))}
+    photos = scores.with_region(records["proposed"]["photos"])
+    worst = records["proposed"]["captions"][min(photos, key=lambda name: photos[name]["CIDEr"])]
+    assert figures["figure7"].axes[8].get_xlabel().split() == ["proposed:", *worst.split()]

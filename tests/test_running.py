@@ -128,11 +128,14 @@ def test_a_dry_run_lists_the_rows_asked_for(monkeypatch, capsys):
     assert {line.rpartition("/")[2] for line in capsys.readouterr().out.splitlines()} == {"original", "blocked"}
 
 
-def test_a_dry_run_keeps_to_the_studies_of_the_notebooks_named():
-    def studies(*notebooks):
-        return {row.partition("/")[0] for row in veilcap.run(notebooks, profile="cpu", rerun=True, dry_run=True)}
+def test_a_dry_run_keeps_to_the_rows_of_the_notebooks_named():
+    def rows(*notebooks):
+        return set(veilcap.run(notebooks, profile="cpu", rerun=True, dry_run=True))
 
-    assert studies("06") == {"victims"} and studies("01") == set() and studies() == set(STUDIES)
+    assert rows() == {f"{name}/{row}" for name, study in STUDIES.items() for row in study.rows("cpu")}
+    assert rows("01") == set() and rows("03") == {"captioning/dual-stream"} and rows("10") == {"captioning/blocked"}
+    assert "captioning/tune-all" in rows("04") - rows("05")
+    assert "captioning/full-aes" in rows("09") and "captioning/baseline" not in rows("09")
 
 
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])

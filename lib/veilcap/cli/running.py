@@ -39,7 +39,7 @@ def run(
         dry_run=dry_run,
     )
     if dry_run:
-        print("\n".join(lines) or "No row is left to do.")
+        print("\n".join(lines) or "None of the profile's rows is left to do.")
     else:
         print("Done. Open these in JupyterLab; what they wrote is beside them:", *lines, sep="\n  ")
 

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
 
@@ -14,7 +15,9 @@ from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
 
 from veilcap.errors import UsageError, VeilcapError
+from veilcap.studies import leaks, paper1, paper2
 from veilcap.studies.bundle import bundled
+from veilcap.studies.lab import STUDIES
 from veilcap.studies.parameters import literals
 
 
@@ -38,9 +41,17 @@ def declared(path: Path) -> dict[str, Any]:
     return next((literals(cell.source) for cell in _code(path) if "parameters" in cell.metadata.get("tags", ())), {})
 
 
-def studies(path: Path) -> set[str]:
-    """The studies that the notebook runs by name."""
-    return {name for cell in _code(path) for name in re.findall(r"""lab\.run\(\s*["'](\w+)""", cell.source)}
+def rows(path: Path, profile: str) -> set[str]:
+    """The profile's rows that the notebook runs, as "study/row". A choice made in other cells counts as them all."""
+    found, known = set(), {"__builtins__": {}, "profile": profile, "paper1": paper1, "paper2": paper2, "leaks": leaks}
+    for cell in _code(path):
+        for study, choice in re.findall(r"""lab\.run(?:_one)?\(\s*["'](\w+)["'],?((?:\(\)|[^()])*)""", cell.source):
+            names = list(STUDIES[study].rows(profile)) if study in STUDIES else []
+            with suppress(NameError, SyntaxError):
+                chosen = eval(choice.strip(), known)
+                names = [chosen] if isinstance(chosen, str) else chosen
+            found |= {f"{study}/{name}" for name in names}
+    return found
 
 
 def _code(path: Path) -> list[Any]:

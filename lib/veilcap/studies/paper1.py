@@ -13,6 +13,11 @@ TABLES = {
     "shipped": ("dual-stream", "default-likelihood", "default"),
 }
 SEEDED = ("original", "blocked", "partial-aes", "proposed")  # also run as <row>-seed1 and <row>-seed2
+ABLATED = tuple(row for table in ("streams", "layers", "embeddings", "fine-tuning") for row in TABLES[table])
+COMPARED = (
+    *TABLES["methods"], *(f"{row}-seed{repeat}" for row in SEEDED for repeat in (1, 2)), *TABLES["people"],
+    "default-likelihood", "default",
+)  # fmt: skip
 
 PROPOSED = {
     "demo": Row(corpus="scenes", min_count=1).but(

@@ -43,6 +43,12 @@ def showcase(model: Captioner, cipher: str, whole: bool, seed: int, beam: int) -
     captions = {case: describe(model, image, beam)[0] for case, image in images.items()}
     if not isinstance(model, Transformer):
         return {"captions": captions}
-    tokens = padded([[model.vocabulary.encode(captions[ATTENDED])]], model.device)
-    maps = model.attention_maps(model.encode(images[ATTENDED]), tokens)[0, 0, :-1]
+    maps = attention(model, images[ATTENDED], captions[ATTENDED])
     return {"captions": captions, "attention": (maps * 1000).round().int().tolist()}
+
+
+@torch.no_grad()
+def attention(model: Transformer, image: Tensor, caption: str) -> Tensor:
+    """Where the model looks in one image (1, C, H, W) for each word of the caption: (words, grid, grid)."""
+    tokens = padded([[model.vocabulary.encode(caption)]], model.device)
+    return model.attention_maps(model.encode(image), tokens)[0, 0, :-1]

@@ -51,8 +51,8 @@ def run(
     }
     lab = open_lab(values)
     if dry_run:
-        studies = {study for path in paths for study in batch.studies(path)}
-        return [row for row in lab.pending() if row.partition("/")[0] in studies]
+        taken = {row for path in paths for row in batch.rows(path, profile)}
+        return [row for row in lab.pending() if row in taken]
     if wanted and not any("rows" in batch.declared(path) for path in paths):
         raise UsageError("rows were named, but none of the notebooks takes rows")
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import replace
 from functools import partial
+from itertools import chain
 
 from matplotlib.figure import Figure
 
@@ -16,12 +17,13 @@ from veilcap.studies.figures.evidence import (
     described,
     interval_plot,
     quoted,
+    same_data,
     shown,
     verdict_table,
 )
-from veilcap.studies.figures.scores import HEADINGS, own_rows, seeds, with_region
+from veilcap.studies.figures.scores import HEADINGS, first, own_rows, seeds, with_region
 from veilcap.studies.figures.table import Table
-from veilcap.studies.paper1 import TABLES
+from veilcap.studies.paper1 import SEEDED, TABLES
 from veilcap.studies.style import colour
 
 MARGIN = 2.0  # CIDEr. The paper calls a gap of up to 3% small, which at its scores is about this much.
@@ -32,6 +34,7 @@ PAIRS = (
     ("proposed", "blocked", False),
     ("proposed", "partial-aes", False),
     ("partial-aes", "blocked", False),
+    ("imaginary-only", "blocked", False),
     ("proposed", "baseline", False),
     ("full-drpe", "full-aes", False),
     ("original", "proposed", True),
@@ -49,10 +52,9 @@ def _runs(records: Records, a: str, b: str, regions_only: bool) -> list[tuple[Ph
     """Both rows' photos in each seed that they share, or else in their first. Runs on other photos do not pair."""
     left, right = seeds(records, a), seeds(records, b)
     shared = [(left[seed], right[seed]) for seed in left if seed in right]
-    pairs = [
-        (x["photos"], y["photos"]) for x, y in shared or list(zip(left.values(), right.values(), strict=False))[:1]
-    ]
-    if len({frozenset(photos) for pair in pairs for photos in pair}) != 1:
+    runs = shared or list(zip(left.values(), right.values(), strict=False))[:1]
+    pairs = [(x["photos"], y["photos"]) for x, y in runs]
+    if len({frozenset(photos) for pair in pairs for photos in pair}) != 1 or not same_data(runs[0]):
         return []
     if regions_only:
         kept = [*with_region(pairs[0][0]), *with_region(pairs[0][1])]
@@ -72,7 +74,14 @@ def compare(records: Records, a: str, b: str, regions_only: bool = False, metric
     repeats = tuple(aggregate(x)[metric] - aggregate(y)[metric] for x, y in pairs) if difference else ()
     printed = {row: values[at] for table in TABLES for row, values in (quoted("paper1", table) or {}).items()}
     paper = printed[a] - printed[b] if a in printed and b in printed and not regions_only else None
-    return Finding(_label(a, b, regions_only), difference, repeats=repeats, paper=paper)
+    luck = seed_gap(records, metric) if len(repeats) == 1 else 0
+    return Finding(_label(a, b, regions_only), difference, repeats=repeats, paper=paper, luck=luck)
+
+
+def seed_gap(records: Records, metric: str = "CIDEr") -> float:
+    """The widest gap between two seeds of one row: what training alone has been seen to do."""
+    rows = ([record["scores"][metric] for record in seeds(records, row).values()] for row in SEEDED)
+    return max((max(scores) - min(scores) for scores in rows if scores and None not in scores), default=0)
 
 
 def _label(a: str, b: str, regions_only: bool) -> str:
@@ -80,11 +89,22 @@ def _label(a: str, b: str, regions_only: bool) -> str:
 
 
 def _pairs(records: Records) -> list[tuple[str, str, bool]]:
-    return [*PAIRS, *((row, "proposed", False) for row in own_rows(records))]
+    return [*PAIRS, *((row, _nearest(records, row), False) for row in own_rows(records))]
+
+
+def _nearest(records: Records, row: str) -> str:
+    """The row of ours whose settings are most like those of a user's own, and so the one that it was made from."""
+
+    def settings(name: str) -> set[str]:
+        given = (first(records, name) or {}).get("settings", {})
+        return set(map(str, (given | given.get("model", {}) | given.get("training", {})).items()))
+
+    ours = [name for name in ("proposed", *chain(*TABLES.values())) if first(records, name)]
+    return min(ours, key=lambda name: len(settings(row) - settings(name)), default="proposed")
 
 
 def differences_table(records: Records) -> Table:
-    """The differences between methods, and between each of a user's own rows and the proposed one."""
+    """The differences between methods, and between each of a user's own rows and the nearest of ours."""
     lines = []
     for pair in _pairs(records):
         runs = _runs(records, *pair)
@@ -139,9 +159,8 @@ def method_claims(records: Records) -> dict[str, list[Finding]]:
 
 
 def verdicts(records: Records, ablations_only: bool = False) -> Table:
-    note = (
-        f"{described(records.values())} Differences are in CIDEr. Where there are several seeds, each must agree too; "
-        "where there is one, the verdict does not cover the luck of training."
-    )
+    note = f"{described(records.values())} Differences are in CIDEr. Where there are several seeds, each must agree too"
+    if luck := seed_gap(records):
+        note += f"; where there is one, the gap must exceed {luck:.1f}, the widest between two seeds of one row"
     claims = ablation_claims(records) | ({} if ablations_only else method_claims(records))
-    return verdict_table("Paper 1's claims at our scale", claims, note)
+    return verdict_table("Paper 1's claims at our scale", claims, f"{note}.")

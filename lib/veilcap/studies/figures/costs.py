@@ -28,7 +28,8 @@ def costs_table(records: Records) -> Table:
         rows.append({"Row": method, "Source": f"ours, {record['hardware']['name']}" if record else "ours", **ours})
         rows.append({"Source": "the paper's", **dict(zip(_COSTS.values(), theirs, strict=True))})
     note = (
-        "Our encryption time includes making the encoder's input; the plot by size times the cipher alone, on squares. "
+        "Our encryption time includes making the encoder's input, which under DRPE is two pictures; the plot by size "
+        "times the cipher alone, on squares. "
         "The paper encrypts in MATLAB and counts a GPU's memory; on a CPU ours is the whole process's peak."
     )
     return Table("Paper 1, Table 6: time and memory for the test photos", rows, f"{described(records.values())} {note}")

@@ -42,7 +42,14 @@ def described(records: Iterable[Record]) -> str:
     where = f", run {partly}on an {' or '.join(cards)}" if cards else ""
     runs = sorted({f"the {record['profile']} profile on {record['data']['name']}" for record in records})
     drawn = " Scores on drawn scenes only show that the code works." * any(run.endswith(" scenes") for run in runs)
-    return f"Ours: {'; '.join(runs)}{where}.{drawn}" if runs else "We have no record of these rows."
+    mixed = " The rows were made on different copies of the data, such as yours and ours." * (not same_data(records))
+    return f"Ours: {'; '.join(runs)}{where}.{drawn}{mixed}" if runs else "We have no record of these rows."
+
+
+def same_data(records: Iterable[Record]) -> bool:
+    """Whether the records that name one corpus all had the same copy of it."""
+    copies = {(record.get("settings", {}).get("corpus"), record["data"].get("fingerprint")) for record in records}
+    return len(copies) == len(dict(copies))
 
 
 @dataclass(frozen=True)
@@ -70,13 +77,15 @@ class Finding:
     expected: tuple[float, float] = POSITIVE
     repeats: tuple[float, ...] = ()  # the difference in each seed
     paper: float | None = None
+    luck: float = 0.0  # how far another seed might move a difference that has only one
 
     @property
     def verdict(self) -> str:
         """The whole interval and every repeat must agree before anything is said."""
         if self.difference is None:
             return NOT_MEASURED
-        values, (least, most) = (self.difference.low, self.difference.high, *self.repeats), self.expected
+        found, (least, most) = self.difference, self.expected
+        values = found.low, found.high, found.value - self.luck, found.value + self.luck, *self.repeats
         if least < min(values) and max(values) < most:
             return HOLDS
         return FAILS if max(values) < least or min(values) > most else UNTOLD

@@ -6,23 +6,21 @@ from collections.abc import Sequence
 from itertools import zip_longest
 
 import numpy as np
-import torch
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
+from PIL import Image, ImageDraw
 from skimage.transform import resize
 
 from veilcap.data.samples import sample
 from veilcap.evaluation.captions import ciders
 from veilcap.models.encoder import to_pixels
-from veilcap.photos import read_rgb
 from veilcap.studies import breaks
 from veilcap.studies.figures.evidence import Records
 from veilcap.studies.figures.scores import first
 from veilcap.studies.figures.table import NOT_MEASURED
-from veilcap.studies.inputs import Images
 from veilcap.studies.records import Record
+from veilcap.studies.regions import to_edges
 from veilcap.studies.showcase import ATTENDED, case_image
-from veilcap.studies.sources import Sources
 from veilcap.studies.style import RED
 
 Panel = tuple[np.ndarray | None, str]
@@ -69,7 +67,8 @@ def attention_figure(pixels: np.ndarray, caption: str, maps: np.ndarray) -> Figu
         share = 0.85 * resize(each / each.max(), pixels.shape[:2], order=1, mode="edge")[..., None]
         panels.append(((pale + share * (tint - pale)).astype(np.uint8), word))
     columns = math.ceil(len(panels) / math.ceil(len(panels) / 6))
-    return gallery([panels[start : start + columns] for start in range(0, len(panels), columns)], lines=2)
+    note = "The tint is where the decoder looks as it says each word. Each map is scaled to its own peak."
+    return gallery([panels[start : start + columns] for start in range(0, len(panels), columns)], note=note, lines=2)
 
 
 def methods_figure(records: Records, rows: Sequence[str]) -> Figure:
@@ -83,11 +82,13 @@ def methods_figure(records: Records, rows: Sequence[str]) -> Figure:
 def regions_figure(records: Records) -> Figure:
     """Figure 6: other kinds of region, for a model that trained only on encrypted faces."""
     record = _row(records, "proposed")
-    panels: list[list[Panel]] = [[(_clear(case), _reference(case)) for case in KINDS]]
-    panels.append([_panel(record, case) for case in KINDS])
-    return gallery(
-        panels, [case.split("/")[1] for case in KINDS], "Above, a model-written reference. Below, our caption."
-    )
+    clear = _row(records, "original")
+    panels: list[list[Panel]] = [
+        [(_framed(case), f"Reference: {_reference(case)}\nOurs, clear: {_panel(clear, case)[1]}") for case in KINDS],
+        [_panel(record, case) for case in KINDS],
+    ]
+    note = "The references are model-written. Below them, our caption with the region under DRPE."
+    return gallery(panels, [case.split("/")[1] for case in KINDS], note, lines=6)
 
 
 def failures_figure(records: Records) -> Figure:
@@ -109,22 +110,6 @@ def attention_maps(records: Records) -> Figure:
     pixels, caption = _panel(record, ATTENDED)
     assert pixels is not None
     return attention_figure(pixels, caption, np.array(record["showcase"]["attention"]))
-
-
-def dataset_figure(records: Records, sources: Sources, count: int = 4) -> Figure:
-    """Figures 4 and 5 on the first test photos with a face. It shows the data set, so it stays under runs/."""
-    found = [record for row in dict.fromkeys(FIGURE4 + FIGURE5) if (record := _row(records, row))]
-    faces = sources.regions("flickr8k", "faces")
-    photos = [example for example in sources.corpus("flickr8k").test if faces[example.name]][:count]
-    panels = [[(read_rgb(example.path), example.captions[0]) for example in photos]]
-    for record in found:
-        settings = record["settings"]
-        regions = sources.regions("flickr8k", settings["regions"])
-        images = Images(photos, regions, [settings["cipher"]], 224, record["seed"], torch.device("cpu"))
-        texts = [f"{record['row']}: {record['captions'].get(example.name, '')}" for example in photos]
-        pictures = [to_pixels(image[:3]) for image in next(images.batches([range(len(photos))]))]
-        panels.append(list(zip(pictures, texts, strict=True)))
-    return gallery(panels, note="The first row has a human-written reference.")
 
 
 def breaks_figure(seed: int = 0) -> Figure:
@@ -169,6 +154,16 @@ def _panel(record: Record | None, case: str) -> Panel:
 
 def _clear(case: str) -> np.ndarray:
     return to_pixels(case_image(case, "clear")[:3])
+
+
+def _framed(case: str) -> np.ndarray:
+    """The clear photo with a line around its regions."""
+    (name, kind), picture = case.split("/"), Image.fromarray(_clear(case))
+    for box in sample(name).regions(kind):
+        ImageDraw.Draw(picture).rectangle(
+            [edge * picture.width for edge in to_edges(box, sample(name).pixels)], width=2
+        )
+    return np.array(picture)
 
 
 def _reference(case: str) -> str:

@@ -44,13 +44,14 @@ MEANINGS = {
     "default": "our design and not the paper's, on photos as protect leaves them",
 }
 _INTERVALS = "Brackets are 95% bootstrap intervals over test photos."
+_ONE_SEED = "Each row is one run, its first seed."
 _CAVEAT = "The paper's numbers come from its own regions, training and scoring, and are not strictly comparable."
 
 
 def seeds(records: Records, row: str) -> dict[int, Record]:
-    """A row's records by seed, lowest first."""
+    """A row's records by seed, lowest first, without those that had other data than the first."""
     found = {record["seed"]: record for name, record in records.items() if split_seed(name)[0] == row}
-    return dict(sorted(found.items()))
+    return {seed: found[seed] for seed in sorted(found) if found[seed].get("data") == found[min(found)].get("data")}
 
 
 def first(records: Records, row: str) -> Record | None:
@@ -103,7 +104,14 @@ def scores_table(records: Records, table: str) -> Table:
             lines.append({"Row": "", **_ours(record | record["clear"]), "Source": "the same, on the clear photos"})
         lines += [{"Row": "", **_theirs("the paper", printed[row])}] if row in printed else []
     meanings = [f"{row}: {MEANINGS[row]}." for row in rows if row in MEANINGS]
-    return Table(TITLES[table], lines, " ".join([*meanings, _note(records, rows, _CAVEAT if printed else "")]))
+    if glove := (first(records, rows[0]) or {}).get("glove_coverage"):
+        meanings.append(
+            f"The GloVe file has {glove['words']:.0%} of the vocabulary, which is {glove['tokens']:.0%} of the running "
+            "text; the other words start at random, and in glove-frozen stay so."
+        )
+    return Table(
+        TITLES[table], lines, " ".join([*meanings, _note(records, rows, _ONE_SEED, _CAVEAT if printed else "")])
+    )
 
 
 def rows_table(title: str, records: Records) -> Table:
@@ -136,7 +144,7 @@ def published_table(records: Records) -> Table:
         for row in rows:
             lines.append({"Photos": photos, "Model": row, **_theirs("the paper", quoted("paper1", "methods", row))})
             lines.append({"Photos": photos, "Model": row, **_ours(first(records, row))})
-    note = _note(records, TABLES["methods"], _CAVEAT, "Reference numbers are the paper's.")
+    note = _note(records, TABLES["methods"], _ONE_SEED, _CAVEAT, "Reference numbers are the paper's.")
     return Table("Paper 1, Table 7: published results on Flickr8k", lines, note)
 
 
@@ -163,7 +171,7 @@ def regions_table(records: Records) -> Table:
         photos = with_region(record["photos"]) if record else {}
         scored = _ours(record | {"photos": photos} if record and photos else None)
         lines.append({"Row": row, "Photos": str(len(photos)) if record else "", **scored})
-    return Table("Only the test photos that have a region", lines, _note(records, rows))
+    return Table("Only the test photos that have a region", lines, _note(records, rows, _ONE_SEED))
 
 
 def victims_table(records: Records) -> Table:
