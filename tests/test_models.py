@@ -170,6 +170,14 @@ def test_frozen_batch_norms_keep_their_statistics():
     assert backbone.network.layer2[0].bn1.running_mean.any()
 
 
+def test_a_backbone_can_learn_and_keep_its_statistics():
+    settings = ModelSettings(backbone="resnet18", weights="random", trained="all", keep_statistics=True)
+    backbone, images = Backbone(settings).train(), resize(IMAGES, 64, 64)
+    (features := backbone(images)).sum().backward()
+    assert backbone.network.layer2[0].bn1.weight.grad.any() and not backbone.network.layer2[0].bn1.running_mean.any()
+    assert torch.equal(features, backbone.eval()(images))
+
+
 def test_six_frozen_channels_equal_the_widened_convolution():
     frozen = ModelSettings(backbone="resnet18", weights="random", streams="six-channel", size=64, grid=2)
     images = torch.cat([IMAGES[:2], IMAGES[2:4]], 1)

@@ -33,7 +33,7 @@ class Backbone(nn.Module):
         super().__init__()
         self.name = f"{settings.backbone}-{settings.weights}"
         self.summaries = int(settings.backbone in TRANSFORMERS)
-        frozen = settings.trained == "none"
+        self.keep_statistics, frozen = settings.keep_statistics, settings.trained == "none"
         with torch.random.fork_rng([]):  # a frozen backbone is not saved, so even a random one must be repeatable
             torch.default_generator.manual_seed(0)
             build = _transformer if self.summaries else _tiny if settings.backbone == "tiny" else _resnet
@@ -57,6 +57,9 @@ class Backbone(nn.Module):
         super().train(mode)
         for part in self.network.children():
             if not any(weight.requires_grad for weight in part.parameters()):
+                part.eval()
+        for part in self.network.modules():
+            if self.keep_statistics and isinstance(part, nn.BatchNorm2d):
                 part.eval()
         return self
 

@@ -26,6 +26,7 @@ class ModelSettings:
     grid: int = 7  # the backbone's cells are pooled to grid × grid
     streams: str = "dual"  # which of DRPE's two pictures are read, and by how many backbones
     trained: str = "none"  # the part of the backbone that learns
+    keep_statistics: bool = False  # its BatchNorms keep their pretrained statistics even where it learns
 
     width: int = 256  # of word embeddings, the decoder and an LSTM's state
     encoder_width: int = 256  # of the transformer's encoder; 0 keeps the features' own width, as paper 1 does

@@ -8,12 +8,15 @@ TABLES = {
     "layers": ("proposed", "layers-2-4", "layers-4-4", "layers-6-6"),  # Table 2
     "embeddings": ("glove-frozen", "glove-tuned", "glove-none"),  # Table 3
     "fine-tuning": ("tune-none", "tune-blocks-2-4", "tune-all"),  # Table 4
+    "statistics": ("tune-none", "tune-blocks-2-4", "tune-kept-statistics"),
     "methods": ("original", "blocked", "full-aes", "full-drpe", "partial-aes", "baseline", "proposed"),  # Table 5
     "people": ("people-blocked", "people-partial-aes", "people-real-only", "people-proposed"),
     "shipped": ("dual-stream", "default-likelihood", "default"),
 }
 SEEDED = ("original", "blocked", "partial-aes", "proposed")  # also run as <row>-seed1 and <row>-seed2
-ABLATED = tuple(row for table in ("streams", "layers", "embeddings", "fine-tuning") for row in TABLES[table])
+ABLATED = tuple(
+    row for table in ("streams", "layers", "embeddings", "fine-tuning", "statistics") for row in TABLES[table]
+)
 COMPARED = (
     *TABLES["methods"], *(f"{row}-seed{repeat}" for row in SEEDED for repeat in (1, 2)), *TABLES["people"],
     "default-likelihood", "default",
@@ -71,5 +74,6 @@ def rows(profile: str) -> dict[str, Row]:
             start_from=table["dual-stream"], epochs=1, rate=1e-4, backbone_rate=2e-5, average=0.0, cpu_bfloat16=True
         )
     table |= {f"tune-{part}": tuning.but(trained=part) for part in ("none", "blocks-2-4", "all")}
+    table["tune-kept-statistics"] = table["tune-blocks-2-4"].but(keep_statistics=True)
     table |= {name: table[name.removeprefix("people-")].but(regions="people") for name in TABLES["people"]}
     return table | {f"{name}-seed{repeat}": table[name] for name in SEEDED for repeat in (1, 2)}

@@ -104,7 +104,7 @@ EXHIBITS = (
     _attack_table(5, "hide-*"),
     _attack_table(6, "add-*"),
     Exhibit("paper2-losses", "Paper 2, Eq. 25 and 26: timed", "07_attacks", (costs.losses_table,), ("losses",)),
-    _attack("paper2-others", "Attack cells outside the tables", "*", attacks.other_cells_table),
+    Exhibit("paper2-others", "Your own attack cells", "11_figures", (attacks.other_cells_table,), ("attacks",)),
     _attack("paper2-control", "The noise control", "*", attacks.control_table),
     _attack("paper2-steps", "KAR and CL_score by step", "add-*", claims2.steps_plot),
     Exhibit(
