@@ -240,6 +240,7 @@ def test_the_paper_profiles_victims_are_trained_and_attacked_on_mscoco(shared_da
     assert record["history"][0]["reward"] > 0
     cell = paper2.rows("paper")["coco-add-att-scst-dog-beam"]
     cell = replace(cell, victim=str(tmp_path), trained=None, photos=1, attack=replace(cell.attack, steps=2))
+    cell = replace(cell, keyword="door")  # these few captions have no dog
     bench = Bench(Sources(shared_data / "coco"), torch.device("cpu"), 0, tmp_path)
     (photo,) = measure_cell(cell, bench, "add")["photos"]
     assert photo["steps"] == 2 and photo["l2"] > 0

@@ -138,6 +138,7 @@ def ablation_claims(records: Records) -> dict[str, list[Finding]]:
             *beats("tune-all", "tune-blocks-2-4", "tune-none"),
             *beats("tune-blocks-2-4", "tune-none"),
         ],
+        "Training blocks 2 to 4 helps, with BatchNorm's statistics kept": beats("tune-kept-statistics", "tune-none"),
     }
 
 

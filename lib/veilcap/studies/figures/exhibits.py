@@ -79,6 +79,7 @@ EXHIBITS = (
     _scores("paper1-table2", "layers", "04_ablations"),
     _scores("paper1-table3", "embeddings", "04_ablations"),
     _scores("paper1-table4", "fine-tuning", "04_ablations"),
+    _scores("paper1-statistics", "statistics", "04_ablations", plot=False),
     _scores("paper1-table5", "methods", "05_comparison"),
     Exhibit(
         "paper1-table6", "Paper 1, Table 6: costs", "05_comparison", (costs.costs_table, costs.growth_plot), ("timing",)
