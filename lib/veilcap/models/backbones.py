@@ -1,17 +1,15 @@
 """Pretrained networks that turn a picture into a grid of cells."""
 
-import itertools
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 import torchvision
 from safetensors.torch import load_file
 from torch import Tensor, nn
-from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from veilcap.errors import VeilcapError
 from veilcap.hub import IMAGENET, hub_folder, quietly
+from veilcap.models.frozen import speed_up
 from veilcap.models.settings import TRANSFORMERS, ModelSettings
 
 HUB_FILES = {
@@ -45,9 +43,7 @@ class Backbone(nn.Module):
         self.register_buffer("mean", torch.tensor(mean * repeats).view(-1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(deviation * repeats).view(-1, 1, 1), persistent=False)
         if frozen:
-            _fold_batch_norms(self.network.eval())
-            if settings.backbone.startswith("resnet"):
-                self.network.conv1 = _FrozenStem(self.network.conv1)
+            speed_up(self.network)
         for name, part in self.network.named_children():
             part.requires_grad_(settings.trained == "all" or (not frozen and name in ("layer2", "layer3", "layer4")))
         self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -70,25 +66,6 @@ class Backbone(nn.Module):
         output = self.network(pictures, interpolate_pos_encoding=True)
         cells = output.last_hidden_state  # DINOv2's begin with its class token; SigLIP pools its own afterwards
         return torch.cat([output.pooler_output[:, None], cells], 1) if self.name.startswith("siglip") else cells
-
-
-class _FrozenStem(nn.Module):
-    """A ResNet's first convolution (7×7, stride 2), with a faster gradient to the pixels, which attacks wait for.
-
-    That gradient has three channels, too few to fill a CPU's vectors. With each 2×2 block of pixels taken as twelve
-    channels, the same sums are a 4×4 convolution of stride 1.
-    """
-
-    def __init__(self, convolution: Any) -> None:
-        super().__init__()
-        self.weight, self.bias = convolution.weight, convolution.bias
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        if not (pictures.requires_grad and pictures.is_cpu):
-            return F.conv2d(pictures, self.weight, self.bias, stride=2, padding=3)
-        height, width = pictures.shape[2:]
-        blocks = F.pixel_unshuffle(F.pad(pictures, (4, 2 + width % 2, 4, 2 + height % 2)), 2)
-        return F.conv2d(blocks, F.pixel_unshuffle(F.pad(self.weight, (1, 0, 1, 0)), 2), self.bias)
 
 
 def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
@@ -130,13 +107,3 @@ def _widen(convolution: nn.Conv2d) -> None:
     """Six input channels, each picture through half the pretrained filter: two equal pictures act as one did."""
     convolution.weight = nn.Parameter(convolution.weight.detach().repeat(1, 2, 1, 1) / 2)
     convolution.in_channels = 6
-
-
-def _fold_batch_norms(network: nn.Module) -> None:
-    """A frozen BatchNorm is a fixed scale and shift, which the convolution before it can apply for free."""
-    for module in list(network.modules()):
-        parts = list(module.named_children())
-        for (first, convolution), (second, norm) in itertools.pairwise(parts):
-            if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                setattr(module, first, fuse_conv_bn_eval(convolution, norm))
-                setattr(module, second, nn.Identity())
