@@ -70,7 +70,7 @@ class Attempt:
 
 
 def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], settings: AttackSettings) -> list[Attempt]:
-    """Attack a batch of photos of any sizes, each with its own goal. No photo's result depends on another's."""
+    """Attack a batch of photos of any sizes, each with its own goal. Only rounding depends on the batch."""
     for goal in goals:
         goal.check(victim)
     canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes) for photo in photos]

@@ -5,7 +5,6 @@ An attack on a CPU spends most of its time in a ResNet's convolutions, on the wa
 
 import itertools
 import math
-from functools import cached_property
 from typing import Any
 
 import torch
@@ -34,10 +33,21 @@ def speed_up(network: nn.Module) -> None:
     for module in list(network.eval().modules()):
         for (first, convolution), (second, norm) in itertools.pairwise(list(module.named_children())):
             if isinstance(convolution, nn.Conv2d) and isinstance(norm, nn.BatchNorm2d):
-                kind = _KINDS.get((convolution.kernel_size[0], convolution.stride[0]))
-                folded = fuse_conv_bn_eval(convolution, norm)
-                setattr(module, first, kind(folded) if kind else folded)
+                setattr(module, first, _fastest(fuse_conv_bn_eval(convolution, norm)))
                 setattr(module, second, nn.Identity())
+        for name, part in list(module.named_children()):
+            if isinstance(part, nn.ReLU):  # the same function, whose gradient torch takes ten times as fast on a CPU
+                setattr(module, name, nn.LeakyReLU(0.0, part.inplace))
+
+
+def _fastest(layer: nn.Conv2d) -> nn.Module:
+    if layer.dilation == (1, 1) and layer.groups == 1 and layer.padding_mode == "zeros":
+        shape = layer.kernel_size, layer.stride, layer.padding
+        if shape == ((7, 7), (2, 2), (3, 3)):
+            return _Stem(layer)
+        if shape == ((3, 3), (1, 1), (1, 1)) and layer.in_channels == layer.out_channels:
+            return _Winograd(layer)
+    return layer
 
 
 class _Stem(nn.Module):
@@ -65,18 +75,26 @@ class _Winograd(nn.Module):
     def __init__(self, convolution: Any) -> None:
         super().__init__()
         self.weight, self.bias = convolution.weight, convolution.bias
+        self._filters: list[Tensor] = []
+        self.register_load_state_dict_post_hook(_forget_filters)
 
-    @cached_property
     def filters(self) -> list[Tensor]:
         """Forward, and backward: the gradient is a convolution too, with the filters turned around."""
-        pair = self.weight.permute(2, 3, 1, 0), self.weight.flip(2, 3).permute(2, 3, 0, 1)
-        return [(torch.kron(_WEIGHTS, _WEIGHTS) @ one.reshape(9, -1)).view(36, *one.shape[2:]) for one in pair]
+        if not self._filters:
+            for one in self.weight.permute(2, 3, 1, 0), self.weight.flip(2, 3).permute(2, 3, 0, 1):
+                self._filters.append((torch.kron(_WEIGHTS, _WEIGHTS) @ one.reshape(9, -1)).view(36, *one.shape[2:]))
+        return self._filters
 
     def forward(self, maps: Tensor) -> Tensor:
         plain = maps.is_cpu and maps.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-        if not (maps.requires_grad and plain and len(maps) >= SMALLEST_BATCH):
+        attacked = torch.is_grad_enabled() and maps.requires_grad and not self.weight.requires_grad
+        if not (attacked and plain and len(maps) >= SMALLEST_BATCH):
             return F.conv2d(maps, self.weight, self.bias, padding=1)
-        return _Tiled.apply(maps, *self.filters, self.bias)
+        return _Tiled.apply(maps, *self.filters(), self.bias)
+
+
+def _forget_filters(layer: _Winograd, _: object) -> None:
+    layer._filters = []
 
 
 class _Tiled(torch.autograd.Function):
@@ -86,6 +104,7 @@ class _Tiled(torch.autograd.Function):
         return _by_tiles(maps, filters, bias)
 
     @staticmethod
+    @torch.autograd.function.once_differentiable
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
         return _by_tiles(gradients[0], context.saved_tensors[0], 0), None, None, None
 
@@ -113,6 +132,3 @@ def _by_tiles(maps: Tensor, filters: Tensor, bias: Tensor | float) -> Tensor:
     if result.shape == maps.shape:
         return result
     return result[..., :height, :width].clone(memory_format=torch.channels_last)
-
-
-_KINDS = {(7, 2): _Stem, (3, 1): _Winograd}  # by size and stride
