@@ -6,7 +6,7 @@ from torch.fft import fft2, ifft2
 
 
 def energy(ciphertext: Tensor) -> Tensor:
-    """Each channel's root mean square. Phase masks and the Fourier transform both keep it (Parseval)."""
+    """Each channel's root mean square. Phase masks keep it, and so do the two transforms together (Parseval)."""
     return ciphertext.abs().square().mean((-2, -1)).sqrt()
 
 
