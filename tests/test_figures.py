@@ -201,3 +201,10 @@ def test_the_papers_pictures_are_drawn_on_test_photos_too(shared_data):
     photos = scores.with_region(records["proposed"]["photos"])
     worst = records["proposed"]["captions"][min(photos, key=lambda name: photos[name]["CIDEr"])]
     assert figures["figure7"].axes[8].get_xlabel().split() == ["proposed:", *worst.split()]
+
+
+def test_somebodys_readme_is_not_replaced_by_the_index(tmp_path):
+    (tmp_path / "README.md").write_text("# My project")
+    with pytest.raises(UsageError, match="not an index"):
+        veilcap.figures(output=tmp_path)
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["# My project"]

@@ -18,9 +18,10 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
+import veilcap
 from veilcap import Box, VeilcapError, VeilcapWarning, reveal
 from veilcap.encryption import container
-from veilcap.encryption.keys import Key
+from veilcap.encryption.keys import Key, holds_key
 from veilcap.encryption.protected import open_photo
 from veilcap.encryption.sealing import seal
 from veilcap.photos import Photo, encode_png, write_png
@@ -103,8 +104,8 @@ def read_by_the_specification(path, key):
 @pytest.mark.parametrize("name", MANIFEST["vectors"])
 def test_vectors(name):
     expect = MANIFEST["vectors"][name]["expect"]
-    if hasattr(container, expect):
-        with pytest.raises(getattr(container, expect), match=name):
+    if hasattr(veilcap, expect):
+        with pytest.raises(getattr(veilcap, expect), match=name):
             reveal(VECTORS / name, KEY)
         return
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -142,7 +143,7 @@ def test_any_changed_bit_in_a_region_is_refused(cipher, case, data):
     protected.pixels[y, x, data.draw(st.integers(0, protected.header.channels - 1))] ^= 1 << data.draw(
         st.integers(0, 7)
     )
-    with pytest.raises(container.Damaged):
+    with pytest.raises(veilcap.Damaged):
         reveal(protected, KEY)
 
 
@@ -191,7 +192,7 @@ def test_large_claims_are_refused_before_allocating(file, claim):
     else:
         write_png(file, replace(protected, header=replace(protected.header, **claim)))
     tracemalloc.start()
-    with pytest.raises(container.Damaged):
+    with pytest.raises(veilcap.Damaged):
         reveal(file, KEY)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
@@ -251,3 +252,11 @@ def test_an_orientation_added_later_does_not_lock_the_photo(file):
     exif[0x0112] = 6
     file.write_bytes(png[:33] + chunk(b"eXIf", exif.tobytes()[6:]) + png[33:])
     assert np.array_equal(reveal(file, KEY).pixels, plaintext(3))
+
+
+@pytest.mark.parametrize("version", [2, 10])
+def test_a_newer_key_is_refused_by_name_and_still_counts_as_a_key(tmp_path, version):
+    (path := tmp_path / "later.key").write_text(f"VEILCAP-KEY-{version}-whatever\n")
+    with pytest.raises(veilcap.NewerFormat, match=f"its format is {version},"):
+        Key.load(path)
+    assert holds_key(path)

@@ -241,3 +241,8 @@ def test_shipped_weights_keep_to_their_budget():
     sizes = [(SHIPPED / name / "model.safetensors").stat().st_size for name in shipped_names()]
     assert max(sizes) <= 20e6
     assert sum(sizes) <= 80e6
+
+
+def test_dinov2_gives_its_class_token_and_a_grid():
+    backbone = Backbone(ModelSettings(backbone="dinov2-small", weights="random"))
+    assert backbone(torch.rand(1, 3, 28, 28)).shape == (1, 1 + 2 * 2, backbone.width)

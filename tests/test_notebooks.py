@@ -13,10 +13,10 @@ from PIL import Image
 from refresh_notebooks import MAX_BYTES, WIDGET, code_digest, refresh, strip
 
 from veilcap.data.samples import sample
-from veilcap.studies import batch
+from veilcap.studies import runner
 from veilcap.studies.parameters import COMMON
 
-each_notebook = pytest.mark.parametrize("path", batch.course(), ids=lambda path: path.stem)
+each_notebook = pytest.mark.parametrize("path", runner.course(), ids=lambda path: path.stem)
 
 
 @each_notebook
@@ -32,7 +32,7 @@ def test_the_outputs_come_from_the_code(path):
 
 @each_notebook
 def test_papermill_and_the_docs_list_every_parameter(path):
-    declared = batch.declared(path)
+    declared = runner.declared(path)
     assert ... not in declared.values() and None not in declared.values(), "a default must be a literal with a type"
     assert list(papermill.inspect_notebook(str(path))) == list(declared)
     docs = (Path(__file__).parents[1] / "docs/notebooks.md").read_text(encoding="utf-8")

@@ -9,8 +9,7 @@ import pytest
 from PIL import Image, PngImagePlugin
 
 import veilcap
-from veilcap.encryption.container import Damaged, NotProtected
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.errors import Damaged, NotProtected, UsageError, VeilcapError, VeilcapWarning
 from veilcap.photos import list_photos, read_photo
 from veilcap.regions.files import assign, read_regions
 

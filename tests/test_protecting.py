@@ -13,7 +13,7 @@ from veilcap import UsageError, VeilcapError, VeilcapWarning, cli, keygen, prote
 from veilcap.data.samples import sample
 from veilcap.encryption.keys import Key
 from veilcap.encryption.protected import open_photo
-from veilcap.encryption.sealing import NoRegions
+from veilcap.errors import NoRegions
 from veilcap.photos import list_photos, read_photo
 from veilcap.verbs import batch
 from veilcap.verbs.protecting import protect_files, reveal_files

@@ -13,7 +13,7 @@ from papermill.translators import PythonTranslator
 import veilcap
 from veilcap.cli import main
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.studies import batch, parameters
+from veilcap.studies import parameters, runner
 from veilcap.studies.lab import STUDIES
 from veilcap.studies.notebooks import open_lab
 
@@ -140,4 +140,16 @@ def test_a_dry_run_keeps_to_the_rows_of_the_notebooks_named():
 
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])
 def test_a_notebook_is_found_by_number_or_name(name):
-    assert batch.find(name).name == "11_figures.ipynb"
+    assert runner.find(name).name == "11_figures.ipynb"
+
+
+def test_a_dry_run_reads_calls_as_python_does(tmp_path):
+    cells = ['%time x = 1\nlab.run("captioning", names=["original"])', '# lab.run("timing")\nlab.run("breaks", None)']
+    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), tmp_path / "a.ipynb")
+    breaks = {f"breaks/{row}" for row in STUDIES["breaks"].rows("cpu")}
+    assert runner.rows(tmp_path / "a.ipynb", "cpu") == {"captioning/original", *breaks}
+
+
+def test_every_public_name_is_there_and_in_the_reference():
+    reference = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
+    assert all(f"`{getattr(veilcap, name).__name__}`" in reference for name in veilcap.__all__)

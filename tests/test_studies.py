@@ -16,16 +16,18 @@ from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import write_bytes
 from veilcap.models.checkpoints import SHIPPED, build_captioner, read_config, shipped_names
+from veilcap.models.settings import ModelSettings
 from veilcap.photos import read_rgb
 from veilcap.plugins import code_digest
 from veilcap.regions.boxes import Box
 from veilcap.studies import lab as lab_module
 from veilcap.studies import paper1
+from veilcap.studies.attacking import Cell
 from veilcap.studies.captioning import matches
 from veilcap.studies.inputs import Features, Images
 from veilcap.studies.lab import PROFILES, STUDIES, Lab, Study
 from veilcap.studies.records import publish, published, published_dir, read_record
-from veilcap.studies.regions import PUBLISHED, corpus_regions, read_regions, to_boxes
+from veilcap.studies.regions import PUBLISHED, corpus_regions, read_edges, to_boxes
 from veilcap.studies.rows import changed
 
 
@@ -54,9 +56,11 @@ def test_a_photo_without_regions_is_computed_once_for_all_ciphers(scenes, small_
 
 
 def test_each_photo_takes_the_views_in_turn(scenes, small_row):
-    cached, _ = features(scenes, small_row, ["clear", "clear+flip"])
+    cached, _ = features(scenes, small_row, ["clear", "black"])
+    cached.images.regions = {name: [(0, 0, 1, 1)] for name in cached.images.regions}
+    cached = Features(cached.images, types.SimpleNamespace(encoder=cached.encoder))
     first, second = (next(cached.images.batches([[0]], epoch)) for epoch in (0, 1))
-    assert torch.equal(first.flip(-1), second)
+    assert first.any() and not second.any()
     assert torch.allclose(next(cached.batches([[0]], 3)), cached.encoder(second), atol=5e-3)
 
 
@@ -237,7 +241,7 @@ def test_each_shipped_captioner_has_its_record():
 
 
 def test_published_boxes_fit_any_size():
-    regions = read_regions(PUBLISHED / "flickr8k-faces.json")
+    regions = read_edges(PUBLISHED / "flickr8k-faces.json")
     assert len(regions) == 8000
     assert all(0 <= a < c <= 1 and 0 <= b < d <= 1 for some in regions.values() for a, b, c, d in some)
     assert to_boxes([(0.25, 0.5, 0.5, 1)], 400, 100) == [Box(100, 50, 100, 50)]
@@ -254,3 +258,35 @@ def test_photos_in_a_folder_named_scenes_are_not_taken_for_drawn_ones(scenes, tm
 def test_a_photo_can_be_held_to_fewer_views(scenes, small_row):
     images = replace(features(scenes, small_row, ("clear", "black", "grey"))[0].images, views_each=2)
     assert [[images.view_of(photo, epoch) for epoch in range(4)] for photo in (0, 2)] == [[0, 1, 0, 1], [2, 0, 2, 0]]
+
+
+def test_without_glove_another_corpus_has_no_record_of_a_glove_row(scenes, tmp_path, monkeypatch):
+    monkeypatch.delenv("VEILCAP_GLOVE", raising=False)
+    lab = Lab("cpu", runs_dir=tmp_path, rows=("glove-frozen",))
+    assert lab.pending() == []  # with no corpus at all, the published record stands
+    monkeypatch.setattr(lab.sources, "corpus", lambda _: load_corpus(scenes))
+    assert lab.pending() == ["captioning/glove-frozen"]
+    with pytest.raises(UsageError, match="needs GloVe"):
+        lab.run("captioning")
+
+
+def test_a_misspelt_study_row_or_variant_is_refused(tmp_path):
+    lab = Lab(runs_dir=tmp_path)
+    assert lab.run("captioning", ["tune-all"]) == {}  # a row of other profiles
+    with pytest.raises(UsageError, match="propsed"):
+        lab.run("captioning", ["propsed"])
+    with pytest.raises(UsageError, match="no study 'captions'"):
+        lab.run("captions")
+    with pytest.raises(UsageError, match="variant is 'alone'"):
+        Cell(goal="add", variant="alone")
+
+
+@pytest.mark.parametrize("settings", [{"size": "3"}, {"backbone": "siglip-base", "weights": "torchvision"}])
+def test_impossible_model_settings_are_wrong_calls(settings):
+    with pytest.raises(UsageError, match=next(iter(settings))):
+        ModelSettings(**settings)
+
+
+def test_settings_for_start_from_change_the_row_itself():
+    row = paper1.rows("cpu")["original"]
+    assert row.but(start_from={"min_count": 2}).start_from == row.but(min_count=2)

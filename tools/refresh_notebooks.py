@@ -21,7 +21,7 @@ from PIL import Image
 
 from veilcap.errors import VeilcapError
 from veilcap.files import cache_dir, write_bytes
-from veilcap.studies import batch
+from veilcap.studies import runner
 
 MAX_BYTES = 1_500_000
 LARGE_PICTURE = 100_000
@@ -94,7 +94,7 @@ def refresh(path: Path) -> None:
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name).resolve()  # an empty working folder, so that no earlier run shows in the outputs
         executed = Path("runs", "refresh", path.name)
-        batch.execute(path, executed, {}, cwd=scratch)
+        runner.execute(path, executed, {}, cwd=scratch)
     notebook = nbformat.read(executed, as_version=4)
     places = {
         scratch: ".",
@@ -111,9 +111,9 @@ def refresh(path: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    for name in names or map(str, batch.course()):
+    for name in names or map(str, runner.course()):
         started = time.monotonic()
-        if (path := batch.find(name)) is None:
+        if (path := runner.find(name)) is None:
             sys.exit(f"error: {name}: no such notebook")
         try:
             refresh(path)

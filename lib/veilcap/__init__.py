@@ -4,10 +4,36 @@ The names here are the public interface. Each is imported on first use, so prote
 """
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from veilcap.errors import (
+    Damaged,
+    NewerFormat,
+    NoRegions,
+    NotProtected,
+    UsageError,
+    VeilcapError,
+    VeilcapWarning,
+    WrongKey,
+)
+
+if TYPE_CHECKING:
+    from veilcap.models.checkpoints import load_captioner
+    from veilcap.regions.boxes import Box
+    from veilcap.verbs.captioning import caption
+    from veilcap.verbs.cloaking import cloak
+    from veilcap.verbs.drawing import figures
+    from veilcap.verbs.protecting import detect, keygen, protect, reveal
+    from veilcap.verbs.running import run
+    from veilcap.verbs.scoring import score
+    from veilcap.verbs.studying import fetch, publish, train
+
+__all__ = [
+    "Box", "Damaged", "NewerFormat", "NoRegions", "NotProtected", "UsageError", "VeilcapError", "VeilcapWarning",
+    "WrongKey", "caption", "cloak", "detect", "fetch", "figures", "keygen", "load_captioner", "protect", "publish",
+    "reveal", "run", "score", "train",
+]  # fmt: skip
 _HOMES = {
-    "errors": ["UsageError", "VeilcapError", "VeilcapWarning"],
     "models.checkpoints": ["load_captioner"],
     "regions.boxes": ["Box"],
     "verbs.captioning": ["caption"],
@@ -18,7 +44,6 @@ _HOMES = {
     "verbs.scoring": ["score"],
     "verbs.studying": ["fetch", "publish", "train"],
 }
-__all__ = sorted(name for names in _HOMES.values() for name in names)
 
 
 def __getattr__(name: str) -> Any:

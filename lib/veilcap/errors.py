@@ -1,5 +1,7 @@
 """What the library raises and warns with. Each message is one line that names the file and the cause."""
 
+from collections.abc import Mapping, Sequence
+
 
 class VeilcapError(Exception):
     """An input could not be used. A command that meets one exits with status 1."""
@@ -9,5 +11,32 @@ class UsageError(VeilcapError, ValueError):
     """The call itself is wrong, whatever the files hold. A command that meets one exits with status 2."""
 
 
+class NoRegions(VeilcapError):
+    """There was nothing to encrypt, so there is no protected photo."""
+
+
+class NotProtected(VeilcapError):
+    """The photo has no chunk of ours."""
+
+
+class NewerFormat(VeilcapError):
+    """A later release wrote the file."""
+
+
+class WrongKey(VeilcapError):
+    """The file was protected with another key."""
+
+
+class Damaged(VeilcapError):
+    """The file is malformed, or something that the key vouches for has changed."""
+
+
 class VeilcapWarning(UserWarning):
     """The work was done, and there is something that the user should know."""
+
+
+def check_choices(settings: object, choices: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a setting that is none of its choices."""
+    for name, allowed in choices.items():
+        if (value := getattr(settings, name)) not in allowed:
+            raise UsageError(f"{name} is {value!r}, and must be one of {', '.join(map(repr, allowed))}")

@@ -7,6 +7,14 @@ from pathlib import Path
 from veilcap.errors import VeilcapError
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the colours' means and deviations that most of them expect
+# A checkpoint leaves its frozen backbone out, so that backbone must never change.
+COMMITS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+}
 
 
 @contextmanager
@@ -30,10 +38,10 @@ def hub_folder(repository: str, files: Sequence[str]) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
     for name in files:
-        path = try_to_load_from_cache(repository, name)
+        path = try_to_load_from_cache(repository, name, revision=COMMITS.get(repository))
         if not isinstance(path, str):
             try:
-                path = hf_hub_download(repository, name)
+                path = hf_hub_download(repository, name, revision=COMMITS.get(repository))
             except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
                 cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
                 raise VeilcapError(

@@ -27,6 +27,7 @@ MAX_PROFILE = 1_000_000  # Pillow will not reopen a PNG whose profile is much la
 
 # Named, so that a "photo" never reaches a decoder such as EPS, which runs another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
+SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png webp heic heif avif tif tiff bmp gif ppm jp2".split())  # noqa: SIM905
 _METADATA = {"exif", "xmp", "comment", "photoshop", "depth_images", "thumbnails"}
 _ORIENTATION_TAG = 0x0112
 _UPRIGHT = {

@@ -11,7 +11,7 @@ from torch import Tensor
 from veilcap.attacks.channels import SURVIVE, Canvas, Channel
 from veilcap.attacks.goals import Goal
 from veilcap.attacks.victims import OwnVictim, Victim
-from veilcap.errors import UsageError
+from veilcap.errors import UsageError, check_choices
 from veilcap.models.captioner import evaluating
 from veilcap.models.encoder import resize, stacked
 from veilcap.photos import Photo
@@ -40,9 +40,7 @@ class AttackSettings:
     survive: str = ""  # ours: "jpeg" must also hold after JPEG coding and rescaling
 
     def __post_init__(self) -> None:
-        for name, allowed in CHOICES.items():
-            if getattr(self, name) not in allowed:
-                raise UsageError(f"{name} is {getattr(self, name)!r}, and must be {' or '.join(filter(None, allowed))}")
+        check_choices(self, CHOICES)
         object.__setattr__(self, "steps", self.steps or STEPS[self.method])
         for name in ("steps", "beam", "bound"):
             if getattr(self, name) < 1:

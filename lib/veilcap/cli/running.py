@@ -25,7 +25,7 @@ def run(
 
     names = notebooks or []
     if rows:  # an option takes one value, so `--rows a b` leaves b among the notebooks
-        further = [name for name in names if not name.endswith(".ipynb") and not running.batch.find(name)]
+        further = [name for name in names if not name.endswith(".ipynb") and not running.runner.find(name)]
         names, rows = [name for name in names if name not in further], rows + further
     lines = running.run(
         names,

@@ -10,21 +10,19 @@ TAG_BYTES = 16
 ZERO_NONCE = bytes(12)
 
 
-def encrypt(
-    pixels: np.ndarray, key: bytes, context: bytes = b"", nonce: bytes = ZERO_NONCE
-) -> tuple[np.ndarray, bytes]:
+def encrypt(pixels: np.ndarray, key: bytes, context: bytes = b"") -> tuple[np.ndarray, bytes]:
     """uint8 of any shape to noise of that shape, and a tag that covers the noise and `context`.
 
-    A key and nonce may be used only once. With the default nonce, derive a key for each call.
+    The nonce is fixed, so a key may be used only once: derive one for each call.
     """
-    sealed = bytearray(AESGCM(key).encrypt(nonce, pixels.tobytes(), context))
+    sealed = bytearray(AESGCM(key).encrypt(ZERO_NONCE, pixels.tobytes(), context))
     return np.frombuffer(sealed, np.uint8, pixels.size).reshape(pixels.shape), bytes(sealed[-TAG_BYTES:])
 
 
-def decrypt(noise: np.ndarray, tag: bytes, key: bytes, context: bytes = b"", nonce: bytes = ZERO_NONCE) -> np.ndarray:
+def decrypt(noise: np.ndarray, tag: bytes, key: bytes, context: bytes = b"") -> np.ndarray:
     """The inverse of `encrypt`. It gives nothing if the noise, the tag or the context has changed."""
     try:
-        plain = AESGCM(key).decrypt(nonce, noise.tobytes() + tag, context)
+        plain = AESGCM(key).decrypt(ZERO_NONCE, noise.tobytes() + tag, context)
     except InvalidTag:
         raise VeilcapError("the encrypted pixels have changed") from None
     return np.frombuffer(bytearray(plain), np.uint8).reshape(noise.shape)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from veilcap.errors import VeilcapError
+from veilcap.errors import Damaged, NewerFormat, VeilcapError
 from veilcap.files import PathLike
 from veilcap.photos import MAX_PIXELS, Chunk
 from veilcap.regions.boxes import MAX_BOXES, Box
@@ -23,22 +23,6 @@ MAX_DRPE_PIXELS = 16_000_000
 _PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _FIXED = struct.Struct(f">HBBIII{SALT_BYTES}s{CHECK_BYTES}s{MAC_BYTES}s")
 _BOX = struct.Struct(">4I")
-
-
-class NotProtected(VeilcapError):
-    """The photo has no chunk of ours."""
-
-
-class NewerFormat(VeilcapError):
-    """A later release wrote the file."""
-
-
-class WrongKey(VeilcapError):
-    """The file was protected with another key."""
-
-
-class Damaged(VeilcapError):
-    """The file is malformed, or something that the key vouches for has changed."""
 
 
 def damaged(name: str, cause: str) -> Damaged:

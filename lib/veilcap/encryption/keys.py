@@ -9,12 +9,13 @@ from pathlib import Path
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from veilcap.errors import UsageError
+from veilcap.errors import NewerFormat, UsageError
 from veilcap.files import PathLike, make_folder
 
 KEY_BYTES = 32
 _PREFIX = "VEILCAP-KEY-1-"
 _LINE = re.compile(rf"{_PREFIX}([0-9a-f]{{{2 * KEY_BYTES}}})".encode(), re.IGNORECASE)
+_LATER = re.compile(rb"VEILCAP-KEY-(?!1-)([1-9]\d*)-", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -37,9 +38,11 @@ class Key:
             raise UsageError("give the path of the key file, not the key itself")
         try:
             with Path(path).open("rb") as stream:
-                found = _LINE.findall(stream.read(4096))
+                found = _LINE.findall(start := stream.read(4096))
         except OSError as error:
             raise UsageError(f"{path}: cannot read the key ({error.strerror}); `veilcap keygen` makes one") from None
+        if not found and (later := _LATER.search(start)):
+            raise NewerFormat(f"{path}: its format is {int(later[1])}, which needs a newer veilcap")
         if len(found) != 1:
             raise UsageError(f"{path}: not a key file; `veilcap keygen` makes one")
         return cls(bytes.fromhex(found[0].decode()))
@@ -66,7 +69,8 @@ def holds_key(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as stream:
-        return bool(_LINE.search(stream.read(4096)))
+        start = stream.read(4096)
+    return bool(_LINE.search(start) or _LATER.search(start))
 
 
 def derive(key: Key | bytes, salt: bytes, label: str) -> bytes:

@@ -15,19 +15,13 @@ from veilcap.encryption.container import (
     MAX_DRPE_PIXELS,
     SALT_BYTES,
     Header,
-    NotProtected,
-    WrongKey,
     damaged,
 )
 from veilcap.encryption.keys import Key, derive
 from veilcap.encryption.protected import PLANE_TYPE, STEPS, ProtectedPhoto
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.errors import NoRegions, NotProtected, UsageError, VeilcapError, VeilcapWarning, WrongKey
 from veilcap.photos import Photo
 from veilcap.regions.boxes import MAX_BOXES, Box, union
-
-
-class NoRegions(VeilcapError):
-    """There was nothing to encrypt, so there is no protected photo."""
 
 
 def check_cipher(cipher: str) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from veilcap.errors import UsageError
 
-Photos = Mapping[str, Mapping[str, Any]]
+PhotoScores = Mapping[str, Mapping[str, Any]]
 METRICS = ("Bleu_1", "Bleu_2", "Bleu_3", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr")
 
 # METEOR 1.5 for English (Denkowski and Lavie 2014). The four kinds of match: exact, stem, synonym, paraphrase.
@@ -42,7 +42,7 @@ def meteor(counts: np.ndarray | Sequence[int]) -> np.ndarray:
     return 100 * mean * (1 - GAMMA * (2 * chunks / np.maximum(matched, 1e-9)) ** BETA)
 
 
-def tabulate(photos: Photos, names: Sequence[str]) -> np.ndarray:
+def tabulate(photos: PhotoScores, names: Sequence[str]) -> np.ndarray:
     """(photos, 19): CIDEr, ROUGE-L, 1, two lengths, four matched and four guessed n-grams, and METEOR's six or NaN."""
     if not names:
         raise UsageError("there are no photos to score")
@@ -65,7 +65,7 @@ def from_sums(sums: np.ndarray) -> np.ndarray:
     )
 
 
-def overall(photos: Photos) -> dict[str, Any]:
+def overall(photos: PhotoScores) -> dict[str, Any]:
     """The scores of these photos together, times 100. CIDEr keeps the word weights of the set first scored."""
     scores = from_sums(tabulate(photos, sorted(photos)).sum(0))
     return {metric: None if np.isnan(score) else float(score) for metric, score in zip(METRICS, scores, strict=True)}

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from veilcap.errors import UsageError
-from veilcap.evaluation.counts import METRICS, Photos, from_sums, overall, tabulate
+from veilcap.evaluation.counts import METRICS, PhotoScores, from_sums, overall, tabulate
 
-Runs = Photos | Sequence[Photos]
+Runs = PhotoScores | Sequence[PhotoScores]
 RESAMPLES = 2000
 _TAILS = (2.5, 97.5)
 
@@ -55,20 +55,20 @@ def wilson(successes: float, n: int) -> tuple[float, float]:
     return (centre - radius if successes else 0.0), (centre + radius if successes < n else 1.0)
 
 
-def _runs(photos: Runs) -> list[Photos]:
+def _runs(photos: Runs) -> list[PhotoScores]:
     if not photos:
         raise UsageError("there are no photos to score")
     return [photos] if isinstance(photos, Mapping) else list(photos)
 
 
-def _names(runs: Sequence[Photos]) -> list[str]:
+def _names(runs: Sequence[PhotoScores]) -> list[str]:
     for run in runs:
         if odd := run.keys() ^ runs[0].keys():
             raise UsageError(f"{min(odd)}: is in one run and not in another; compare runs on the same photos")
     return sorted(runs[0])
 
 
-def _resampled(runs: Sequence[Photos], names: Sequence[str], resamples: int, seed: int) -> np.ndarray:
+def _resampled(runs: Sequence[PhotoScores], names: Sequence[str], resamples: int, seed: int) -> np.ndarray:
     """(resamples, metrics). A resample is a row of how often each photo was drawn, so its sums are one product."""
     tables = np.stack([tabulate(run, names) for run in runs])  # (runs, photos, counts)
     rng, n = np.random.default_rng(seed), len(names)

@@ -69,9 +69,11 @@ class Backbone(nn.Module):
 
 
 def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
+    named = "IMAGENET1K_V1" if settings.backbone == "resnet18" else "IMAGENET1K_V2"
     try:
-        weights = "DEFAULT" if settings.weights == "torchvision" else None
-        resnet = torchvision.models.get_model(settings.backbone, weights=weights)
+        resnet = torchvision.models.get_model(
+            settings.backbone, weights=named if settings.weights == "torchvision" else None
+        )
     except OSError as error:
         raise VeilcapError(f"could not fetch torchvision's {settings.backbone}: {error}") from error
     if settings.weights == "hub":

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from veilcap.data.vocabulary import MARKS, Vocabulary
 from veilcap.devices import pick_device
-from veilcap.errors import UsageError, VeilcapError
+from veilcap.errors import NewerFormat, UsageError, VeilcapError
 from veilcap.files import PathLike, write_bytes, write_json
 from veilcap.models.captioner import Captioner
 from veilcap.models.recurrent import FC, Att2in, ShowAttendTell
@@ -66,7 +66,7 @@ def read_config(folder: Path) -> dict[str, Any]:
     except (ValueError, KeyError, TypeError):
         raise VeilcapError(f"{folder / CONFIG}: damaged, or not a veilcap checkpoint's") from None
     if newer:
-        raise VeilcapError(f"{folder}: its format is {config['format']}, which needs a newer veilcap")
+        raise NewerFormat(f"{folder}: its format is {config['format']}, which needs a newer veilcap")
     return config
 
 

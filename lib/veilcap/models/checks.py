@@ -7,6 +7,8 @@ import torch
 from veilcap.data.vocabulary import END, MARKS, START
 from veilcap.models.captioner import Captioner, evaluating
 
+TOLERANCE = 1e-3  # in log-probability
+
 
 @dataclass(frozen=True)
 class Check:
@@ -20,7 +22,7 @@ class Check:
         return all(vars(self).values())
 
 
-def check_captioner(model: Captioner, tolerance: float = 1e-3) -> Check:
+def check_captioner(model: Captioner) -> Check:
     """Try a captioner, trained or not, on random images and captions.
 
     Stepping must give what `score` gives, also while beams trade places and photos leave, as they do in beam search.
@@ -36,13 +38,13 @@ def check_captioner(model: Captioner, tolerance: float = 1e-3) -> Check:
         total = scores.gather(3, tokens[..., None]).sum()
         gradient = torch.autograd.grad(total, images, allow_unused=True)[0] if total.requires_grad else None
     reached = gradient is not None and bool(gradient.isfinite().all() and gradient.flatten(1).any(1).all())
-    normalised = bool(scores.logsumexp(-1).abs().max() < tolerance)
+    normalised = bool(scores.logsumexp(-1).abs().max() < TOLERANCE)
 
     agrees = True
     with evaluating(model), torch.no_grad():
         cache, given = model.start(memory, 2), torch.full_like(tokens[..., 0], START)
         for position in range(tokens.shape[2]):
-            agrees &= torch.allclose(model.step(given, cache), scores[:, :, position], atol=tolerance)
+            agrees &= torch.allclose(model.step(given, cache), scores[:, :, position], atol=TOLERANCE)
             cache.follow(torch.tensor([[1, 0]] * len(tokens), device=device))
             tokens, scores = tokens.flip(1), scores.flip(1)
             if position == 1:

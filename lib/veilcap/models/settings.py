@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from veilcap.errors import UsageError
+from veilcap.errors import UsageError, check_choices
 
 TRANSFORMERS = ("dinov2-small", "siglip-base")
 CHOICES = {
@@ -16,7 +16,7 @@ _AT_LEAST_ONE = ("size", "grid", "width", "attention_width", "feedforward", "hea
 
 @dataclass(frozen=True)
 class ModelSettings:
-    """The defaults are paper 1's model at the size of the `cpu` profile."""
+    """The defaults have the shape of paper 1's model, at the size of the `cpu` profile."""
 
     captioner: str = "transformer"  # or "sat", "fc", "att2in", or a class of your own as "module:object"
 
@@ -45,22 +45,22 @@ class ModelSettings:
     length_penalty: float = 0.0  # beams are ranked by log-probability / length ** length_penalty
 
     def __post_init__(self) -> None:
-        for name, allowed in CHOICES.items():
-            if getattr(self, name) not in allowed:
-                raise UsageError(f"{name} is {getattr(self, name)!r}, and must be one of {', '.join(allowed)}")
+        for name, kind in ModelSettings.__annotations__.items():
+            if not isinstance(getattr(self, name), int | float if kind is float else kind):
+                raise UsageError(f"{name} must be of type {kind.__name__}, not {getattr(self, name)!r}")
+        check_choices(self, CHOICES)
         for name in _AT_LEAST_ONE:
             if getattr(self, name) < 1:
                 raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
         if min(self.encoder_width, self.encoder_layers) < 0:
             raise UsageError("encoder_width and encoder_layers must be at least 0")
-        for name, kind in ModelSettings.__annotations__.items():
-            if not isinstance(getattr(self, name), int | float if kind is float else kind):
-                raise UsageError(f"{name} must be of type {kind.__name__}, not {getattr(self, name)!r}")
         if self.attention_width % self.heads:
             raise UsageError(f"an attention_width of {self.attention_width} does not divide by {self.heads} heads")
         if not (0 <= self.dropout < 1 and 0 <= self.cell_dropout < 1):
             raise UsageError("dropout and cell_dropout must be at least 0 and below 1")
         if not self.backbone.startswith("resnet") and self.trained == "blocks-2-4":
             raise UsageError(f"only a ResNet has blocks 2 to 4, and the backbone is {self.backbone}")
+        if not self.backbone.startswith("resnet") and self.weights == "torchvision":
+            raise UsageError(f"only a ResNet has torchvision's weights, and the backbone is {self.backbone}")
         if self.backbone in TRANSFORMERS and self.streams == "six-channel" and self.trained != "none":
             raise UsageError(f"{self.backbone} reads six channels only when it is frozen")

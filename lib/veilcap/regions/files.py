@@ -13,6 +13,7 @@ from typing import Any
 
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.files import PathLike
+from veilcap.photos import SUFFIXES
 from veilcap.regions.boxes import Box
 from veilcap.tabular import heading, read_table, read_text
 
@@ -23,7 +24,7 @@ MAX_FILE_BYTES = 200_000_000
 _LARGEST = 10**9
 _SIDES = {"x": ("x", "left"), "y": ("y", "top"), "w": ("w", "width"), "h": ("h", "height")}
 _FILE_HEADINGS = ("file", "file name", "photo", "image", "image name", "path", "file path", "image path", "picture")
-_PICTURE_NAME = re.compile(r"\.(jpe?g|png|webp|hei[cf]|avif|tiff?|bmp|gif)\b", re.IGNORECASE)
+_PICTURE_NAME = re.compile(rf"({'|'.join(map(re.escape, SUFFIXES))})\b", re.IGNORECASE)
 _UNNAMED = 'a photo is named here, but not under "file", so its boxes would be put on every photo'
 
 

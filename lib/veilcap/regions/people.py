@@ -8,7 +8,7 @@ import torch
 from PIL import Image
 
 from veilcap.errors import VeilcapError
-from veilcap.hub import IMAGENET, quietly
+from veilcap.hub import COMMITS, IMAGENET, quietly
 from veilcap.regions.boxes import Box
 
 MODEL = "facebook/detr-resnet-50"
@@ -16,7 +16,7 @@ THRESHOLD = 0.7
 SHORTEST, LONGEST = 256, 1024  # the longer side is brought into this range; time grows with the area
 
 
-def find_people(rgb: np.ndarray, threshold: float = THRESHOLD) -> list[Box]:
+def find_people(rgb: np.ndarray) -> list[Box]:
     """DETR's own boxes, not grown, and clipped to the (H, W, 3) uint8 photo."""
     height, width = rgb.shape[:2]
     scale = min(max(height, width, SHORTEST), LONGEST) / max(height, width)
@@ -32,7 +32,7 @@ def find_people(rgb: np.ndarray, threshold: float = THRESHOLD) -> list[Box]:
     boxes = (
         Box.around(x - w / 2, y - h / 2, x + w / 2, y + h / 2, "person", round(score, 3)).clipped(width, height)
         for (x, y, w, h), score in zip(places, scores, strict=True)
-        if score >= threshold
+        if score >= THRESHOLD
     )
     return sorted(filter(None, boxes), key=lambda box: -box.score)
 
@@ -43,6 +43,6 @@ def _model() -> Any:
 
     try:
         with quietly():
-            return DetrForObjectDetection.from_pretrained(MODEL).eval()
+            return DetrForObjectDetection.from_pretrained(MODEL, revision=COMMITS[MODEL]).eval()
     except OSError as error:
         raise VeilcapError(f"cannot get the people detector, {MODEL}: {str(error).splitlines()[0]}") from error

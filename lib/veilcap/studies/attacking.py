@@ -23,17 +23,26 @@ from veilcap.attacks.victims import Victim, load_victim
 from veilcap.attacks.wordlists import MEANINGLESS, similar
 from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words
-from veilcap.errors import UsageError, VeilcapError
+from veilcap.errors import UsageError, VeilcapError, check_choices
 from veilcap.evaluation.attacks import cl_score, distortion, keyword_rate, precision_recall, tuple_rates
 from veilcap.files import write_json
 from veilcap.models.encoder import resize
 from veilcap.photos import Photo, encode_png, read_photo
 from veilcap.progress import log
+from veilcap.studies import captioning
 from veilcap.studies.captioning import Bench, digest
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row
 
-REVISION = 1  # raise it when a fix changes what an attack gives
+FIXES = 0  # raise it when a fix changes what an attack gives
+REVISION = captioning.REVISION + FIXES  # a victim that is trained anew must be attacked anew
+VARIANTS = {
+    "say": ("",),
+    "add": ("", "show-and-fool"),
+    "embed": ("",),
+    "scramble": ("", "ordered"),
+    "hide": ("", "alone"),
+}
 RANDOM_KEYWORDS = ("white", "orange", "cat", "cow", "umbrella", "pool", "on", "in", "beautiful", "colorful")
 TRACED_STEPS = (0, 1, 2, 5, 10, 25, 50, 75, 99)  # how many have been taken
 
@@ -44,14 +53,18 @@ class Cell(Job):
 
     victim: str = "ort"
     trained: Row | None = None
-    goal: str = "say"  # or "add", "embed", "scramble", "hide"
-    variant: str = ""  # "show-and-fool" for add, "ordered" for scramble, "alone" (no similarity space) for hide
+    goal: str = "say"
+    variant: str = ""  # one of the goal's VARIANTS; "alone" is without the similarity space
     targets: str = ""  # "human" (the paper's G) or "model" (its I2C), for say and embed
     keyword: str = ""  # "random" draws one of RANDOM_KEYWORDS for each photo
     attack: AttackSettings = field(default_factory=AttackSettings)
     photos: int = 50
     targets_each: int = 1
     readers: tuple[str, ...] = ()  # other captioners that read the results, for the transfer matrix
+
+    def __post_init__(self) -> None:
+        check_choices(self, {"goal": tuple(VARIANTS), "targets": ("", "human", "model")})
+        check_choices(self, {"variant": VARIANTS[self.goal]})
 
 
 @dataclass(frozen=True)

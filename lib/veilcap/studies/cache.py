@@ -21,9 +21,9 @@ VERSION = 1  # raise it when a backbone's output changes
 
 
 class FeatureCache:
-    def __init__(self, backbone: Backbone, folder: Path | None = None) -> None:
+    def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
-        self.folder = (folder or cache_dir()) / f"features-{VERSION}" / backbone.name
+        self.folder = cache_dir() / f"features-{VERSION}" / backbone.name
 
     def add(self, pictures: Tensor) -> list[str]:
         """Compute whichever of the pictures (B, 3, H, W) are not stored yet, and return the keys of all."""

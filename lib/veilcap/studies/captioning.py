@@ -60,7 +60,7 @@ class Bench:
 
     def inputs(self, row: Row, model: Captioner, split: str) -> Images | Features:
         examples, regions = self.sources.corpus(row.corpus).splits[split], self.sources.regions(row.corpus, row.regions)
-        views, each = ((row.cipher, *row.views), row.views_each) if split == "train" else ((row.cipher,), 1)
+        views, each = (row.ciphers, row.views_each) if split == "train" else ((row.cipher,), 1)
         images = Images(examples, regions, views, row.model.size, self.seed, self.device, each)
         return Features(images, model) if model.encoder.frozen else images
 

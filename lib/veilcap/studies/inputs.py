@@ -73,15 +73,13 @@ class Images:
         return (photo + epoch % self.turns) % len(self.views)
 
     def encrypt(self, image: Tensor, photo: int, epoch: int = 0) -> Tensor:
-        name, view = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
-        cipher, boxes = view.removesuffix("+flip"), to_boxes(self.regions[name], self.size, self.size)
-        if boxes:
+        name, cipher = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
+        if boxes := to_boxes(self.regions[name], self.size, self.size):
             key, nonce = study_key(self.seed), hashlib.sha256(name.encode()).digest()[:12]
             shape, image = image.shape, (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce)
             if is_own(cipher) and not _is_image(image, shape):
                 raise VeilcapError(f"the cipher {cipher} must return finite floats in the image's shape ({name})")
-        channels = as_channels(image).float()
-        return channels.flip(-1) if view.endswith("+flip") else channels
+        return as_channels(image).float()
 
 
 def _is_image(image: object, shape: torch.Size) -> bool:

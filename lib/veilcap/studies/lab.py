@@ -100,8 +100,13 @@ class Lab:
 
         Several processes may call this on one runs folder: each takes the rows that no other has taken.
         """
+        if study not in STUDIES:
+            raise UsageError(f"there is no study {study!r}; there are {', '.join(STUDIES)}")
         table = STUDIES[study].rows(self.profile)
-        chosen = {name: table[name] for name in (table if names is None else names) if name in table}
+        names = list(table if names is None else [names] if isinstance(names, str) else names)
+        if unknown := set(names).difference(*map(STUDIES[study].rows, PROFILES)):
+            raise UsageError(f"no profile has the row {study}/{min(unknown)}")
+        chosen = {name: table[name] for name in names if name in table}
         waiting = [name for name in chosen if not self.rows or name in self.rows]
         while waiting:
             before, waiting = waiting, [name for name in waiting if not self._try(study, name, chosen[name])]
@@ -159,7 +164,7 @@ class Lab:
         """See to it that the row has a record, unless another process is at it."""
         path, bench = self._path(study, name), self._bench(name)
         if (not self.rerun or path in self._done) and (record := self._record(study, name, row)):
-            if not path.exists() and "data" in self._identity(study, name, row):
+            if not path.exists() and self._has_corpus(row):
                 log.info("%s/%s: took the published record, which matches; rerun measures it anew", study, path.stem)
                 write_record(path, record)
             return True
@@ -187,15 +192,25 @@ class Lab:
         for path in (own, published_dir() / self.profile / study / own.name):
             if path.exists():
                 identity = self._identity(study, name, row)
-                if matches(record := read_record(path), identity, row):
+                if identity and matches(record := read_record(path), identity, row):
                     return record
         return None
 
-    def _identity(self, study: str, name: str, row: Job) -> Record:
+    def _identity(self, study: str, name: str, row: Job) -> Record | None:
+        """What a record must agree with. None if something else is missing, such as GloVe: running says what."""
+        if not self._has_corpus(row):  # which only running the row would need
+            return {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision}
         try:
             return self._bench(name).identity(row, STUDIES[study].revision)
-        except UsageError:  # the data is not at hand, which only running the row would need
-            return {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision}
+        except UsageError:
+            return None
+
+    def _has_corpus(self, row: Job) -> bool:
+        try:
+            self.sources.corpus(row.corpus)
+        except UsageError:
+            return False
+        return True
 
     def _path(self, study: str, name: str) -> Path:
         return self.folder / "records" / study / f"{seeded(name, self.seed)[0]}.json"

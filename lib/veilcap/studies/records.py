@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from veilcap.errors import VeilcapError
+from veilcap.errors import NewerFormat, VeilcapError
 from veilcap.files import write_bytes
 from veilcap.studies.bundle import bundled
 
@@ -82,7 +82,7 @@ def read_record(path: Path) -> Record:
     except (ValueError, KeyError, TypeError):
         raise VeilcapError(f"{path}: damaged, or not a record") from None
     if newer:
-        raise VeilcapError(f"{path}: its format is {record['format']}, which needs a newer veilcap")
+        raise NewerFormat(f"{path}: its format is {record['format']}, which needs a newer veilcap")
     return dict(record)
 
 

@@ -36,7 +36,7 @@ def corpus_regions(corpus: Corpus, kind: str) -> dict[str, list[Edges]]:
         return {example.name: [(0, 0, 1, 1)] if kind == "whole" else [] for example in examples}
     if is_drawn(corpus):
         return {e.name: [to_edges(box, read_rgb(e.path)) for box in face_boxes(e)] for e in examples}
-    known = read_regions(PUBLISHED / f"{corpus.name}-{kind}.json")
+    known = read_edges(PUBLISHED / f"{corpus.name}-{kind}.json")
     if any(example.name not in known for example in examples):
         cached = cache_dir() / "boxes" / f"{corpus.name}-{corpus.fingerprint}-{kind}.json"
         known |= detect_regions([example for example in examples if example.name not in known], kind, cached)
@@ -45,7 +45,7 @@ def corpus_regions(corpus: Corpus, kind: str) -> dict[str, list[Edges]]:
 
 def detect_regions(examples: Sequence[Example], kind: str, path: Path) -> dict[str, list[Edges]]:
     """Detect what `path` does not hold yet, saving as it goes. The published files are made this way."""
-    found, detect = read_regions(path), _detector(kind)
+    found, detect = read_edges(path), _detector(kind)
     missing = [example for example in examples if example.name not in found]
     for done, example in enumerate(track(missing, f"finding {kind}", len(missing)), 1):
         pixels = read_rgb(example.path)
@@ -60,7 +60,7 @@ def detect_regions(examples: Sequence[Example], kind: str, path: Path) -> dict[s
     return found
 
 
-def read_regions(path: Path) -> dict[str, list[Edges]]:
+def read_edges(path: Path) -> dict[str, list[Edges]]:
     return json.loads(path.read_bytes())["boxes"] if path.exists() else {}
 
 

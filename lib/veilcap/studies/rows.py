@@ -10,13 +10,13 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from veilcap.encryption.ciphers import CIPHERS
-from veilcap.errors import UsageError
+from veilcap.errors import UsageError, check_choices
 from veilcap.models.settings import ModelSettings
 from veilcap.plugins import code_digest, is_own
 from veilcap.training.settings import TrainingSettings
 
 T = TypeVar("T")
-REGIONS = ("none", "faces", "people", "protect", "whole")
+CHOICES = {"regions": ("none", "faces", "people", "protect", "whole"), "glove": ("none", "frozen", "tuned")}
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class Job:
 
 @dataclass(frozen=True)
 class Row(Job):
-    """The defaults are paper 1's proposed method in the `cpu` profile.
+    """Start from a row of `paper1.rows`, and change it with `but`.
 
     `corpus`, `cipher` and `model.captioner` each take one of our short names, or your own as "module:object".
     """
 
     regions: str = "faces"
     cipher: str = "drpe"
-    views: tuple[str, ...] = ()  # further ciphers that training mixes in; "clear+flip" also mirrors the photo
+    views: tuple[str, ...] = ()  # further ciphers that training mixes in
     views_each: int = 0  # how many of those ciphers one photo takes in turn, which a frozen encoder pays for; 0 for all
     min_count: int = 5  # a rarer word is unknown
     glove: str = "none"  # or "frozen" or "tuned": word embeddings that start from GloVe's
@@ -55,14 +55,11 @@ class Row(Job):
                 raise UsageError(f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object")
         if not 0 <= self.views_each <= len(self.ciphers):
             raise UsageError(f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}")
-        if self.regions not in REGIONS:
-            raise UsageError(f"regions is {self.regions!r}, and must be one of {', '.join(REGIONS)}")
-        if self.glove not in ("none", "frozen", "tuned"):
-            raise UsageError(f"glove is {self.glove!r}, and must be one of none, frozen, tuned")
+        check_choices(self, CHOICES)
 
     @property
-    def ciphers(self) -> list[str]:
-        return [view.removesuffix("+flip") for view in (self.cipher, *self.views)]
+    def ciphers(self) -> tuple[str, ...]:
+        return self.cipher, *self.views
 
     def own_code(self) -> dict[str, str]:
         mine = {name: code_digest(name) for name in (self.corpus, self.model.captioner, *self.ciphers) if is_own(name)}
@@ -86,7 +83,7 @@ def changed(settings: T, changes: Mapping[str, Any], also: list[str] | None = No
             raise UsageError(f"there is no setting {name!r}" + (f"; is {near[0]!r} meant?" if near else ""))
         kind = typing.get_origin(types[name]) or types[name]
         if isinstance(value, Mapping) and (dataclasses.is_dataclass(kind) or Row in typing.get_args(types[name])):
-            value = changed(getattr(settings, name) or Row(), value)
+            value = changed(getattr(settings, name) or (settings if isinstance(settings, Row) else Row()), value)
         elif kind is float and isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?e[-+]?\d+", value):
             value = float(value)  # YAML reads 1e-4 as text
         elif kind is float and type(value) is int:

@@ -1,8 +1,8 @@
 """Finding the course's notebooks, and executing one with papermill."""
 
+import ast
 import os
-import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import IO, Any
@@ -10,6 +10,7 @@ from typing import IO, Any
 import nbformat
 import papermill
 import zmq
+from IPython.core.inputtransformer2 import TransformerManager
 from jupyter_client.kernelspec import KernelSpecManager
 from jupyter_client.manager import AsyncKernelManager
 from nbclient.exceptions import DeadKernelError
@@ -44,14 +45,23 @@ def declared(path: Path) -> dict[str, Any]:
 def rows(path: Path, profile: str) -> set[str]:
     """The profile's rows that the notebook runs, as "study/row". A choice made in other cells counts as them all."""
     found, known = set(), {"__builtins__": {}, "profile": profile, "paper1": paper1, "paper2": paper2, "leaks": leaks}
-    for cell in _code(path):
-        for study, choice in re.findall(r"""lab\.run(?:_one)?\(\s*["'](\w+)["'],?((?:\(\)|[^()])*)""", cell.source):
-            names = list(STUDIES[study].rows(profile)) if study in STUDIES else []
-            with suppress(NameError, SyntaxError):
-                chosen = eval(choice.strip(), known)
-                names = [chosen] if isinstance(chosen, str) else chosen
-            found |= {f"{study}/{name}" for name in names}
+    for call in _lab_calls(path):
+        study, *choice = *call.args, *(keyword.value for keyword in call.keywords)
+        if isinstance(study, ast.Constant) and study.value in STUDIES:
+            chosen = None
+            with suppress(NameError, IndexError):
+                chosen = eval(ast.unparse(choice[0]), known)
+            names = STUDIES[str(study.value)].rows(profile) if chosen is None else chosen
+            found |= {f"{study.value!s}/{name}" for name in ([names] if isinstance(names, str) else names)}
     return found
+
+
+def _lab_calls(path: Path) -> Iterator[ast.Call]:
+    for cell in _code(path):
+        with suppress(SyntaxError):  # which running the notebook reports
+            for node in ast.walk(ast.parse(TransformerManager().transform_cell(cell.source))):
+                if isinstance(node, ast.Call) and node.args and ast.unparse(node.func) in ("lab.run", "lab.run_one"):
+                    yield node
 
 
 def _code(path: Path) -> list[Any]:

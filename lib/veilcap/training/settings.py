@@ -3,14 +3,14 @@
 import math
 from dataclasses import dataclass
 
-from veilcap.errors import UsageError
+from veilcap.errors import UsageError, check_choices
 
 CHOICES = {"objective": ("likelihood", "self-critical"), "schedule": ("one-cycle", "constant", "inverse-root")}
 
 
 @dataclass(frozen=True)
 class TrainingSettings:
-    """The defaults are those of the `cpu` profile. A batch counts photos, each with all its captions."""
+    """A batch counts photos, each with all its captions."""
 
     objective: str = "likelihood"
     epochs: int = 5
@@ -18,7 +18,7 @@ class TrainingSettings:
     micro_batch: int = 0  # the most photos that one process holds at once, accumulating gradients; 0 for no limit
     rate: float = 1e-3
     backbone_rate: float = 1e-4
-    schedule: str = "one-cycle"
+    schedule: str = "one-cycle"  # up in a line over the warm-up, then down by a cosine
     warmup: int = 100  # steps
     weight_decay: float = 0.05
     clip: float = 5.0  # the largest norm of a gradient
@@ -31,9 +31,7 @@ class TrainingSettings:
     cpu_bfloat16: bool = False  # train in bfloat16 on a CPU that has it, as on a GPU; it pays for a trained backbone
 
     def __post_init__(self) -> None:
-        for name, allowed in CHOICES.items():
-            if getattr(self, name) not in allowed:
-                raise UsageError(f"{name} is {getattr(self, name)!r}, and must be one of {', '.join(allowed)}")
+        check_choices(self, CHOICES)
         least = {"epochs": 1, "batch": 1, "beam": 1, "samples": 2}
         for name, value in vars(self).items():
             if name not in CHOICES and not value >= least.get(name, 0):

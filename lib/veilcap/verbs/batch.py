@@ -20,16 +20,15 @@ from tqdm import tqdm
 from veilcap.encryption.keys import holds_key
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.files import PathLike
-from veilcap.photos import Source
+from veilcap.photos import SUFFIXES, Source
 from veilcap.progress import log, track
 
 T = TypeVar("T")
 PHOTOS_PER_PROCESS = 3  # fewer do not repay starting one
-_OTHER_PICTURES = (".jpg", ".jpeg", ".webp", ".heic", ".heif", ".avif", ".tif", ".tiff", ".bmp", ".gif")
 
 
 @dataclass(frozen=True)
-class Target:
+class Destination:
     """Where one photo's output goes."""
 
     path: Path
@@ -61,10 +60,10 @@ class Outcome(Generic[T]):
 
 def plan(
     photos: Sequence[Path], output: PathLike, force: bool = False, other_inputs: Iterable[Path] = ()
-) -> dict[Path, Target]:
+) -> dict[Path, Destination]:
     """`output/<stem>.png` for each photo, numbered where stems clash; or for one photo, `output` if it ends in .png."""
     output = Path(output)
-    if output.is_dir() or output.suffix.lower() not in (".png", *_OTHER_PICTURES):
+    if output.is_dir() or output.suffix.lower() not in SUFFIXES:
         if output.exists() and not output.is_dir():
             raise UsageError(f"{output}: not a folder")
         paths = [output / f"{stem}.png" for stem in _distinct_stems(photos)]
@@ -75,18 +74,20 @@ def plan(
     else:
         paths = [output]
     inputs = {_identity(path) for path in (*photos, *other_inputs)} - {None}
-    return {photo: Target(path, force, _identity(path) in inputs) for photo, path in zip(photos, paths, strict=True)}
+    return {
+        photo: Destination(path, force, _identity(path) in inputs) for photo, path in zip(photos, paths, strict=True)
+    }
 
 
-def target_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Target | None:
-    """`plan` for one photo, which may be in memory. Without an output there is no target."""
+def destination_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Destination | None:
+    """`plan` for one photo, which may be in memory. Without an output there is no destination."""
     if output is None:
         return None
     origin = files_among(photo, getattr(photo, "filename", None) or None)  # a PIL image remembers its file
     if not origin and Path(output).suffix.lower() != ".png":
         raise UsageError(f"{output}: an image in memory has no name of its own; name a .png file")
-    (target,) = plan(origin or [Path("image")], output, force, files_among(*other_inputs)).values()
-    return target
+    (destination,) = plan(origin or [Path("image")], output, force, files_among(*other_inputs)).values()
+    return destination
 
 
 def files_among(*arguments: object) -> list[Path]:

@@ -20,7 +20,7 @@ from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.evaluation.attacks import psnr
 from veilcap.files import PathLike, Paths, write_bytes
 from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
-from veilcap.verbs.batch import Outcome, Target, plan, run, target_for, warn_of_losses
+from veilcap.verbs.batch import Destination, Outcome, destination_for, plan, run, warn_of_losses
 from veilcap.verbs.captioning import Model
 
 Words = str | Iterable[str]
@@ -69,7 +69,7 @@ def cloak(
     """
     goal = make_goal(say, add, hide, scramble, similar_words)
     settings = AttackSettings(method, steps, beam, bound=bound, survive=survive or "")
-    cloaked = _cloak(photo, load_victim(model, device), goal, settings, target_for(photo, output, force))
+    cloaked = _cloak(photo, load_victim(model, device), goal, settings, destination_for(photo, output, force))
     warn_of_losses([(name_of(photo), cloaked.photo.lost)])
     return cloaked
 
@@ -83,10 +83,10 @@ def cloak_files(
     device: str = "auto",
     force: bool = False,
 ) -> Iterator[Outcome[Cloaked]]:
-    targets, victim, losses = plan(list_photos(photos), output, force), load_victim(model, device), []
+    destinations, victim, losses = plan(list_photos(photos), output, force), load_victim(model, device), []
     goal.check(victim)
     for outcome in run(
-        {file: partial(_cloak, file, victim, goal, settings, to) for file, to in targets.items()}, "cloak"
+        {file: partial(_cloak, file, victim, goal, settings, to) for file, to in destinations.items()}, "cloak"
     ):
         losses.append((outcome.photo, outcome.value.photo.lost if outcome.value else ()))
         yield outcome
@@ -112,8 +112,10 @@ def _keywords(given: Words) -> tuple[str, ...]:
     return tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
 
 
-def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings, target: Target | None) -> Cloaked:
-    path = target.check() if target else None
+def _cloak(
+    source: Source, victim: Victim, goal: Goal, settings: AttackSettings, destination: Destination | None
+) -> Cloaked:
+    path = destination.check() if destination else None
     photo = open_photo(source)
     if not photo.outside.any():
         raise VeilcapError(f"{name_of(source)}: every pixel is encrypted or partly transparent, so none may change")
@@ -125,8 +127,8 @@ def _cloak(source: Source, victim: Victim, goal: Goal, settings: AttackSettings,
     needless = not settings.survive and goal.given(before).met(before)  # the paper's method would go on regardless
     attempt = Attempt(goal, photo.rgb) if needless else attack(victim, [photo], [goal], settings)[0]
     content = encode_png(photo.with_outside(attempt.pixels))
-    if target:
-        write_bytes(target.check(), content)
+    if destination:
+        write_bytes(destination.check(), content)
     saved = open_photo(path or Image.open(io.BytesIO(content)))
     said = {
         channel: victim.read([saved if channel == SAVED else Photo(channel(saved.rgb))], settings.beam)[0]

@@ -5,10 +5,11 @@ from pathlib import Path
 
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import PathLike
-from veilcap.studies.figures.exhibits import STUDIES, draw_all
+from veilcap.studies.figures.exhibits import DRAWN_STUDIES, draw_all
+from veilcap.studies.lab import PROFILES
 from veilcap.studies.records import Record, published_dir, read_record
 
-_PROFILES = ("cpu", "paper", "demo")
+_PROFILES = sorted(PROFILES, key=lambda profile: profile == "demo")  # results come first
 _FIELDS = {"profile", "study", "seed", "data", "settings", "scores"}
 
 
@@ -30,7 +31,7 @@ def figures(records: PathLike | None = None, output: PathLike | None = None) -> 
 def _gather(folder: Path) -> dict[str, dict[str, dict[str, Record]]]:
     """Records by profile, study and row."""
     found: dict[str, dict[str, dict[str, Record]]] = {}
-    for path in filter(_is_drawn, sorted(folder.rglob("[!.]*.json"))):
+    for path in filter(_has_exhibit, sorted(folder.rglob("[!.]*.json"))):
         record = read_record(path)
         if missing := _FIELDS - record.keys():
             raise VeilcapError(f"{path}: the record lacks {', '.join(sorted(missing))}")
@@ -42,10 +43,10 @@ def _gather(folder: Path) -> dict[str, dict[str, dict[str, Record]]]:
     return found
 
 
-def _is_drawn(path: Path) -> bool:
+def _has_exhibit(path: Path) -> bool:
     """A runs folder holds other JSON too. A file that cannot be read may be a damaged record, so it is not skipped."""
     try:
         content = json.loads(path.read_bytes())
     except ValueError:
         return True
-    return isinstance(content, dict) and content.get("study") in STUDIES
+    return isinstance(content, dict) and content.get("study") in DRAWN_STUDIES

@@ -7,17 +7,16 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from veilcap.encryption.container import NotProtected
 from veilcap.encryption.keys import Key
 from veilcap.encryption.protected import ProtectedPhoto, open_photo
-from veilcap.encryption.sealing import NoRegions, check_cipher, seal, unseal
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.encryption.sealing import check_cipher, seal, unseal
+from veilcap.errors import NoRegions, NotProtected, UsageError, VeilcapError, VeilcapWarning
 from veilcap.files import PathLike, Paths
 from veilcap.photos import NotAPicture, Photo, Source, list_photos, name_of, read_photo, write_png
 from veilcap.regions import detectors
 from veilcap.regions.boxes import Box, outlined
 from veilcap.regions.files import BoxLike, as_box, assign, read_regions
-from veilcap.verbs.batch import Outcome, Target, files_among, plan, run, target_for, warn_of_losses
+from veilcap.verbs.batch import Destination, Outcome, destination_for, files_among, plan, run, warn_of_losses
 
 Kinds = str | Iterable[str]
 DRPE_WARNING = "DRPE is for study, not for secrets: it gives away the energy of each channel in each region"
@@ -41,7 +40,7 @@ def keygen(path: PathLike | None = None) -> Key:
 
 def detect(photo: Source, find: Kinds = "faces", *, preview: PathLike | None = None, force: bool = False) -> list[Box]:
     """The boxes that `protect` would use. `find` names any of "faces", "text" and "people"."""
-    return _detect(photo, detectors.parse_kinds(find), target_for(photo, preview, force))
+    return _detect(photo, detectors.parse_kinds(find), destination_for(photo, preview, force))
 
 
 def protect(
@@ -61,15 +60,15 @@ def protect(
     faces. If there are no regions it raises `NoRegions`, so what it returns is always protected.
     """
     kinds, path = _kinds(find, boxes, regions), Path(name_of(photo))
-    given, target = _given([path], boxes, regions)[path], target_for(photo, output, force, key, regions)
-    protected = _protect(photo, _key(key), kinds, given, _announced(cipher), target)
+    given, destination = _given([path], boxes, regions)[path], destination_for(photo, output, force, key, regions)
+    protected = _protect(photo, _key(key), kinds, given, _announced(cipher), destination)
     warn_of_losses([(name_of(photo), protected.lost)])
     return protected
 
 
 def reveal(photo: Source, key: Key | PathLike, output: PathLike | None = None, *, force: bool = False) -> Photo:
     """Decrypt a protected photo bit for bit, or raise `NotProtected`, `NewerFormat`, `WrongKey` or `Damaged`."""
-    return _reveal(photo, _key(key), target_for(photo, output, force, key))
+    return _reveal(photo, _key(key), destination_for(photo, output, force, key))
 
 
 def detect_files(
@@ -77,8 +76,8 @@ def detect_files(
 ) -> list[Outcome[list[Box]]]:
     """`detect` on each photo. `jobs` is the number of processes, or None for one on each core."""
     files, kinds = list_photos(photos), _ready(detectors.parse_kinds(find))
-    targets = {} if preview is None else plan(files, preview, force)
-    return list(run({file: partial(_detect, file, kinds, targets.get(file)) for file in files}, "detect", jobs))
+    destinations = {} if preview is None else plan(files, preview, force)
+    return list(run({file: partial(_detect, file, kinds, destinations.get(file)) for file in files}, "detect", jobs))
 
 
 def protect_files(
@@ -95,9 +94,9 @@ def protect_files(
 ) -> list[Outcome[Written | None]]:
     """`protect` on each photo. One without regions has neither a value nor an error, and nothing is written for it."""
     files, secret, kinds = list_photos(photos), _key(key), _kinds(find, boxes, regions)
-    given, targets = _given(files, boxes, regions), plan(files, output, force, files_among(key, regions))
+    given, destinations = _given(files, boxes, regions), plan(files, output, force, files_among(key, regions))
     task = partial(_protect_file, key=secret, kinds=_ready(kinds), cipher=_announced(cipher))
-    work = {file: partial(task, file, given=given[file], target=targets[file]) for file in files}
+    work = {file: partial(task, file, given=given[file], destination=destinations[file]) for file in files}
     outcomes = list(run(work, "protect", jobs))
     warn_of_losses((outcome.photo, outcome.value.lost) for outcome in outcomes if outcome.value)
     return outcomes
@@ -107,14 +106,14 @@ def reveal_files(
     photos: Paths, key: Key | PathLike, output: PathLike, *, force: bool = False, jobs: int | None = 1
 ) -> list[Outcome[Written]]:
     """`reveal` on each photo."""
-    secret, targets = _key(key), plan(list_photos(photos), output, force, files_among(key))
-    work = {file: partial(_reveal_file, file, secret, target) for file, target in targets.items()}
+    secret, destinations = _key(key), plan(list_photos(photos), output, force, files_among(key))
+    work = {file: partial(_reveal_file, file, secret, destination) for file, destination in destinations.items()}
     outcomes = list(run(work, "reveal", jobs))
     warn_of_losses((outcome.photo, outcome.value.lost) for outcome in outcomes if outcome.value)
     return outcomes
 
 
-def _detect(source: Source, kinds: Sequence[str], preview: Target | None) -> list[Box]:
+def _detect(source: Source, kinds: Sequence[str], preview: Destination | None) -> list[Box]:
     photo = read_photo(source)
     boxes = detectors.find(photo.rgb, kinds)
     if preview:
@@ -123,10 +122,10 @@ def _detect(source: Source, kinds: Sequence[str], preview: Target | None) -> lis
 
 
 def _protect(
-    source: Source, key: Key, kinds: Sequence[str], given: list[Box], cipher: str, target: Target | None
+    source: Source, key: Key, kinds: Sequence[str], given: list[Box], cipher: str, destination: Destination | None
 ) -> ProtectedPhoto:
-    if target:
-        target.check()
+    if destination:
+        destination.check()
     photo, name = open_photo(source), name_of(source)
     if isinstance(photo, ProtectedPhoto):
         raise VeilcapError(
@@ -134,35 +133,35 @@ def _protect(
         )
     protected = seal(photo, given + (detectors.find(photo.rgb, kinds) if kinds else []), key, cipher, name)
     del photo  # a large one should not wait in memory beside the encoder's copies
-    if target:
-        write_png(target.check(), protected)
+    if destination:
+        write_png(destination.check(), protected)
     return protected
 
 
 def _protect_file(
-    file: Path, key: Key, kinds: Sequence[str], given: list[Box], cipher: str, target: Target
+    file: Path, key: Key, kinds: Sequence[str], given: list[Box], cipher: str, destination: Destination
 ) -> Written | None:
     try:
-        return Written(target.path, _protect(file, key, kinds, given, cipher, target).lost)
+        return Written(destination.path, _protect(file, key, kinds, given, cipher, destination).lost)
     except NoRegions as nothing:
-        stale = f"; the {target.path} that is there is from before" if target.path.exists() else ""
+        stale = f"; the {destination.path} that is there is from before" if destination.path.exists() else ""
         warnings.warn(f"{nothing}{stale}", VeilcapWarning, stacklevel=1)
         return None
 
 
-def _reveal(source: Source, key: Key, target: Target | None) -> Photo:
+def _reveal(source: Source, key: Key, destination: Destination | None) -> Photo:
     try:
         opened = open_photo(source)
     except NotAPicture as error:
         raise NotProtected(str(error)) from None
     photo = unseal(opened, key, name_of(source))
-    if target:
-        write_png(target.check(), photo)
+    if destination:
+        write_png(destination.check(), photo)
     return photo
 
 
-def _reveal_file(file: Path, key: Key, target: Target) -> Written:
-    return Written(target.path, _reveal(file, key, target).lost)
+def _reveal_file(file: Path, key: Key, destination: Destination) -> Written:
+    return Written(destination.path, _reveal(file, key, destination).lost)
 
 
 def _key(key: Key | PathLike) -> Key:

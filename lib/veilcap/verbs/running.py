@@ -16,7 +16,7 @@ from veilcap.progress import log
 from veilcap.studies.notebooks import open_lab, row_names
 
 try:
-    from veilcap.studies import batch
+    from veilcap.studies import runner
 except ModuleNotFoundError as error:
     raise UsageError(f"running notebooks needs {error.name}: install veilcap with its 'notebooks' extra") from error
 
@@ -51,9 +51,9 @@ def run(
     }
     lab = open_lab(values)
     if dry_run:
-        taken = {row for path in paths for row in batch.rows(path, profile)}
+        taken = {row for path in paths for row in runner.rows(path, profile)}
         return [row for row in lab.pending() if row in taken]
-    if wanted and not any("rows" in batch.declared(path) for path in paths):
+    if wanted and not any("rows" in runner.declared(path) for path in paths):
         raise UsageError("rows were named, but none of the notebooks takes rows")
 
     journal = lab.folder / f".unfinished-{_digest(json.dumps([values, [str(p) for p in paths]]).encode())}.json"
@@ -65,8 +65,8 @@ def run(
             log.info("%s: finished before the run stopped", label)
             continue
         log.info("%s", label)
-        started, takes = time.monotonic(), batch.declared(path)
-        batch.execute(path, output, {name: value for name, value in values.items() if name in takes}, sys.stderr)
+        started, takes = time.monotonic(), runner.declared(path)
+        runner.execute(path, output, {name: value for name, value in values.items() if name in takes}, sys.stderr)
         log.info("%s: done in %s", label, tqdm.format_interval(time.monotonic() - started))
         finished[path.name] = version
         write_json(journal, finished)
@@ -77,11 +77,11 @@ def run(
 def _chosen(names: list[PathLike], with_rows: bool) -> list[Path]:
     paths: dict[str, Path] = {}
     for name in (os.fspath(each) for each in names):
-        if (path := batch.find(name)) is None:
-            raise UsageError(f"{name}: no such notebook; the course has {', '.join(p.stem for p in batch.course())}")
+        if (path := runner.find(name)) is None:
+            raise UsageError(f"{name}: no such notebook; the course has {', '.join(p.stem for p in runner.course())}")
         if not paths.setdefault(path.name, path).samefile(path):
             raise UsageError(f"{name}: its output would overwrite that of {paths[path.name]}")
-    return list(paths.values()) or [p for p in batch.course() if not with_rows or "rows" in batch.declared(p)]
+    return list(paths.values()) or [p for p in runner.course() if not with_rows or "rows" in runner.declared(p)]
 
 
 def _digest(content: bytes) -> str:

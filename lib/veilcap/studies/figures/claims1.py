@@ -7,7 +7,7 @@ from itertools import chain
 
 from matplotlib.figure import Figure
 
-from veilcap.evaluation.counts import METRICS, Photos
+from veilcap.evaluation.counts import METRICS, PhotoScores
 from veilcap.evaluation.intervals import aggregate, paired
 from veilcap.studies.figures.evidence import (
     Estimate,
@@ -48,7 +48,7 @@ PAIRS = (
 )
 
 
-def _runs(records: Records, a: str, b: str, regions_only: bool) -> list[tuple[Photos, Photos]]:
+def _runs(records: Records, a: str, b: str, regions_only: bool) -> list[tuple[PhotoScores, PhotoScores]]:
     """Both rows' photos in each seed that they share, or else in their first. Runs on other photos do not pair."""
     left, right = seeds(records, a), seeds(records, b)
     shared = [(left[seed], right[seed]) for seed in left if seed in right]
@@ -62,7 +62,7 @@ def _runs(records: Records, a: str, b: str, regions_only: bool) -> list[tuple[Ph
     return pairs
 
 
-def _differences(pairs: list[tuple[Photos, Photos]]) -> dict[str, Estimate]:
+def _differences(pairs: list[tuple[PhotoScores, PhotoScores]]) -> dict[str, Estimate]:
     found = paired([x for x, _ in pairs], [y for _, y in pairs]) if pairs else {}
     return {metric: Estimate(*values) for metric, values in found.items()}
 

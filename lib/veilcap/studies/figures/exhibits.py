@@ -10,6 +10,7 @@ import matplotlib.style
 from matplotlib.figure import Figure
 
 from veilcap.data.samples import SAMPLES, sample
+from veilcap.errors import UsageError
 from veilcap.files import write_bytes
 from veilcap.studies import style
 from veilcap.studies.figures import attacks, audit, claims1, claims2, cloaks, costs, diagrams, examples, scores
@@ -123,7 +124,8 @@ EXHIBITS = (
         ("leaks", "captioning"),
     ),
 )
-STUDIES = tuple(dict.fromkeys(study for exhibit in EXHIBITS for study in exhibit.studies))
+HEADING = "# Figures and tables"
+DRAWN_STUDIES = tuple(dict.fromkeys(study for exhibit in EXHIBITS for study in exhibit.studies))
 
 
 def save(made: Table | Figure, stem: Path) -> list[Path]:
@@ -143,18 +145,20 @@ def save(made: Table | Figure, stem: Path) -> list[Path]:
 
 def draw_all(studies: Mapping[str, Records], folder: Path) -> list[Path]:
     """Write every exhibit from one profile's records, by study, and then the index."""
-    files = {}
+    index, files = folder / "README.md", {}
+    if index.is_file() and not index.read_bytes().startswith(HEADING.encode()):
+        raise UsageError(f"{index}: not an index of figures, and would be replaced by one: name another folder")
     with matplotlib.style.context(["default", style.SHEET]):  # whatever the user's matplotlibrc says
         for exhibit in EXHIBITS:
             records = [studies.get(study, {}) for study in exhibit.studies]
             files[exhibit] = [path for make in exhibit.makers for path in save(make(*records), folder / exhibit.name)]
-    write_bytes(folder / "README.md", _index(files).encode())
-    return [*(path for paths in files.values() for path in paths), folder / "README.md"]
+    write_bytes(index, _index(files).encode())
+    return [*(path for paths in files.values() for path in paths), index]
 
 
 def _index(files: Mapping[Exhibit, list[Path]]) -> str:
     lines = [
-        "# Figures and tables",
+        HEADING,
         "",
         "`veilcap figures` writes this folder from the records, the papers' own numbers and the sample photos.",
         "Paper 1 is Martin and Moon (2025), and paper 2 is Zhao et al. (2023). A row without a record reads",

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from matplotlib.figure import Figure
 
-from veilcap.evaluation.counts import METRICS, Photos
+from veilcap.evaluation.counts import METRICS, PhotoScores
 from veilcap.evaluation.intervals import aggregate, bootstrap
 from veilcap.studies.figures.evidence import Estimate, Mark, Records, described, interval_plot, quoted
 from veilcap.studies.figures.table import NOT_MEASURED, Table
@@ -72,11 +72,11 @@ def rows_of(records: Records, table: str) -> list[str]:
     return [*TABLES[table], *(own_rows(records) if table == "methods" else ())]
 
 
-def with_region(photos: Photos) -> Photos:
+def with_region(photos: PhotoScores) -> PhotoScores:
     return {name: photo for name, photo in photos.items() if photo["has_region"]}
 
 
-def estimates(*runs: Photos) -> dict[str, Estimate]:
+def estimates(*runs: PhotoScores) -> dict[str, Estimate]:
     """Each metric that was scored, as the mean of the runs."""
     values = aggregate(runs)
     return {metric: Estimate(values[metric], *ends) for metric, ends in bootstrap(runs).items()}
@@ -186,7 +186,7 @@ def victims_table(records: Records) -> Table:
     for stage in [*stages, *sorted(name for name in names if not name.endswith(tuple(stages)))]:
         for row in sorted(name for name in names if f"-{name}".endswith(f"-{stage}")) or [stage]:
             record = first(records, row)
-            line = {"Victim": row, "Training": "self-critical" if stage in BEFORE else "likelihood"}
+            line = {"Victim": row, "Training": record["settings"]["training"]["objective"] if record else ""}
             line |= _ours(record, ("Bleu_1", "Bleu_4", "METEOR", "ROUGE_L", "CIDEr"))
             lines.append(line | {"Distinct captions": f"{record['distinct']:.0%}" if record else ""})
     return Table("Paper 2's victims on the test photos", lines, f"{described(records.values())} {_INTERVALS}")
