@@ -51,7 +51,7 @@ def test_the_tables_hold_exactly_the_cells_of_the_study(profile):
 def test_a_cell_stands_above_the_papers_and_a_missing_one_says_so():
     records = {"say-ort-model-alpha1": cell(range(40)), "mine": cell(()), "say-sat-human-alpha0": cell((), photos=0)}
     *_, ours, coco, flickr = attacks.attack_table(records, 1).rows
-    assert (ours["Success"], ours["Noise"]) == ("80 [67, 89] / 80 [67, 89]", "0 [0, 7]")
+    assert (ours["Success"], ours["Success after noise"]) == ("80 [67, 89] / 80 [67, 89]", "0 [0, 7]")
     assert (coco["Success"], flickr["L2"]) == ("96.2 / 89.9", "2.25 / 2.46")
     assert attacks.attack_table(records, 2).rows[0]["KAR"] == NOT_MEASURED
     assert [row["Cell"] for row in attacks.other_cells_table(records).rows] == ["mine"]
@@ -62,7 +62,7 @@ def test_the_control_and_the_papers_size_are_in_the_tables_own_terms():
     for photo in record["photos"]:
         photo["readings"]["noise"]["kar"] = True
     table = attacks.attack_table({"hide-att-scst-man": record}, 5)
-    assert table.rows[0]["Noise"] == "100 [93, 100]" and "keyword: dog 3." in table.note
+    assert table.rows[0]["KAR after noise"] == "100 [93, 100]" and "keyword: dog 3." in table.note
     assert (table.rows[2]["L2"], table.rows[2]["RMS, PSNR, SSIM"]) == ("1.68 / 1.66", "about 0.45")
 
 
@@ -94,7 +94,7 @@ def test_the_better_victim_is_the_one_with_our_better_score():
     records = {"say-sat-model-alpha1": cell(range(45)), "say-ort-model-alpha1": cell(range(20))}
     for sat, result in ((60, HOLDS), (40, FAILS)):
         victims = {name: {"seed": 0, "scores": {"CIDEr": score}} for name, score in (("sat", sat), ("ort", 50))}
-        assert verdicts(records, victims)["Better models are more vulnerable"] == result
+        assert verdicts(records, victims)["Better models are more vulnerable, at α 1"] == result
 
 
 def test_the_plots_draw_what_the_records_hold():
@@ -103,3 +103,10 @@ def test_the_plots_draw_what_the_records_hold():
     assert list(claims2.steps_plot(records).axes[0].lines[0].get_ydata()) == [0, 60]
     assert 60 in [line.get_xdata()[0] for line in attacks.attack_plot(records, 2).axes[0].lines]
     assert "3.png" in attacks.matching_figure(records).get_suptitle()
+
+
+def test_targets_that_always_fail_decide_no_verdict_on_the_others():
+    counts = {"model-alpha0": 45, "model-alpha1": 20, "human-alpha0": 0, "human-alpha1": 0}
+    found = verdicts({f"say-{v}-{name}": cell(range(n)) for v in attacks.VICTIMS for name, n in counts.items()})
+    claim = "Alpha changes success by under 5 points: {} targets"
+    assert (found[claim.format("model")], found[claim.format("human")]) == ("does not hold", "cannot be told")

@@ -34,10 +34,10 @@ _SIZES = "RMS, PSNR, SSIM"
 _RMS_PER_L2 = 255 / math.sqrt(640 * 480 * 3)  # on MSCOCO's usual photo
 _FOLLOWS = {"": "", "-beam": ", following the beam", "-forced": ", teacher-forced"}
 _NOTE = (
-    "Rates are in per cent. A pair is the result with beam 3, then with greedy decoding, of the 8-bit image. Our "
+    "Rates are in per cent. A pair is the result with beam 3, then with greedy decoding, of the 8-bit image. The "
     "attack follows the greedy caption unless the line says otherwise. Brackets are 95% intervals over photos: "
     "Wilson's for success and KAR, the bootstrap's for the rest. A photo is not counted if it met the goal before the "
-    "attack under either decoding. Noise is the first measure after random noise of the same size. L2 grows with the "
+    "attack under either decoding. The noise is random, and of the same size as the change. L2 grows with the "
     "photo's size, so compare RMS, in grey levels; we work out the paper's from its L2, for photos of 640×480."
 )
 
@@ -147,7 +147,9 @@ def _ours(record: Record | None, measures: Sequence[str]) -> dict[str, str]:
     cells = {"Photos": str(len(per_photo(record, "success"))), **{HEADINGS[m]: _pair(record, m) for m in measures}}
     sizes = [(mean([record], size), spec) for size, spec in (("rms", ".2f"), ("psnr", ".1f"), ("ssim", ".3f"))]
     cells[_SIZES] = ", ".join(f"{size.value:{spec}}" if size else "–" for size, spec in sizes)
-    cells["Noise"] = f"{noise:.0f}" if (noise := mean([record], measures[0], "noise")) else "–"
+    cells[f"{HEADINGS[measures[0]]} after noise"] = (
+        f"{noise:.0f}" if (noise := mean([record], measures[0], "noise")) else "–"
+    )
     return cells
 
 
@@ -185,9 +187,9 @@ def attack_table(records: Records, number: int) -> Table:
     return Table(title(number), rows, _note(used, layout.note))
 
 
-def attack_plot(records: Records, number: int) -> Figure:
-    """The table's main measure with beam 3. The paper's is on Flickr30k where we ran that, and else on MSCOCO."""
-    measure, corpora, marks = LAYOUTS[number].measures[0], by_corpus(records), []
+def attack_plot(records: Records, number: int, measure: str = "") -> Figure:
+    """The table's first measure, or another, with beam 3. The paper's is on MSCOCO, or Flickr30k where we ran that."""
+    measure, corpora, marks = measure or LAYOUTS[number].measures[0], by_corpus(records), []
     for (corpus, cells), line in product(corpora.items(), LAYOUTS[number].lines):
         ours = mean([cells[line.name]], measure) if line.name in cells else None
         printed = line.printed(measure, "Flickr30k" if corpus == "flickr30k" else "MSCOCO")

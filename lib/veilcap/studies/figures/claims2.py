@@ -44,7 +44,7 @@ def _say(victim: str, targets: str, alpha: int = 1) -> str:
     return f"say-{victim}-{targets}-alpha{alpha}"
 
 
-def _by_quality(cells: Records, cider: Mapping[str, float]) -> list[Finding]:
+def _by_quality(cells: Records, cider: Mapping[str, float], alphas: Sequence[int]) -> list[Finding]:
     """The victim with our best CIDEr against each of the others."""
     if len(cider) < 2:
         return [Finding("needs the victims' own scores", None)]
@@ -53,7 +53,7 @@ def _by_quality(cells: Records, cider: Mapping[str, float]) -> list[Finding]:
         compare(
             cells,
             f"{best} (CIDEr {cider[best]:.1f}) − {other} ({cider[other]:.1f})",
-            [(_say(best, targets), _say(other, targets)) for targets in TARGETS],
+            [(_say(best, *which), _say(other, *which)) for which in product(TARGETS, alphas)],
         )
         for other in others
     ]
@@ -66,32 +66,37 @@ def claims(cells: Records, cider: Mapping[str, float]) -> dict[str, list[Finding
         pairs = {v: [(_say(v, "model") + suffix, _say(v, "human") + suffix)] for v in victims}
         return [compare(cells, f"model − human, {victim}", pairs[victim]) for victim in victims]
 
-    def by_keyword(label: str, measure: str, readings: tuple[str, str] = ("", ""), suffix: str = "") -> list[Finding]:
-        pairs = {k: [(f"add-{v}-{k}", f"add-{v}-{k}{suffix}") for v in BEST] for k in APPEARING}
-        return [compare(cells, f"{label}, {k}", pairs[k], measure, readings) for k in APPEARING]
+    def by_step(keyword: str, measure: str, a: int, b: int) -> list[Finding]:
+        pairs = [(f"add-{victim}-{keyword}",) * 2 for victim in BEST]
+        return [compare(cells, f"step {a} − step {b}", pairs, measure, (f"step-{a}", f"step-{b}"))]
 
-    beams = {t: [(f"{_say(v, t)}-beam", _say(v, t)) for v in BEST] for t in TARGETS}
-    alphas = [(_say(v, t, 0), _say(v, t, 1)) for v, t in product(VICTIMS, TARGETS)]
+    def by_loss(keyword: str) -> list[Finding]:
+        pairs = {v: [(f"add-{v}-{keyword}", f"add-{v}-{keyword}-show-and-fool")] for v in BEST}
+        return [compare(cells, f"simplified − show-and-fool, {v}", pairs[v], "cl_score") for v in BEST]
+
+    def by_beam(targets: str) -> list[Finding]:
+        pairs = [(f"{_say(victim, targets)}-beam", _say(victim, targets)) for victim in BEST]
+        return [compare(cells, "beam − greedy, each its own", pairs, readings=("", "greedy"))]
+
+    def by_alpha(targets: str) -> list[Finding]:
+        pairs = [(_say(victim, targets, 0), _say(victim, targets, 1)) for victim in VICTIMS]
+        return [replace(compare(cells, "α 0 − α 1", pairs), expected=(-MARGIN, MARGIN))]
+
     orders = {v: [(f"scramble-{v}-ordered", f"scramble-{v}-non-order")] for v in BEST}
     embedded = [(f"embed-{v}-model-{k}", f"embed-{v}-human-{k}") for v, k in product(BEST, ("dog", "white", "sitting"))]
     return {
         "Model-written targets are easier than human-written ones": easier(VICTIMS),
         "The same, with a teacher-forced loss": easier(BEST, "-forced"),
         "The same, for the embedding attack": [compare(cells, "model − human", embedded, "trr")],
-        "Better models are more vulnerable": _by_quality(cells, cider),
-        "Beam search helps the attack": [
-            compare(cells, f"beam − greedy, each its own, {t} targets", beams[t], readings=("", "greedy"))
-            for t in TARGETS
-        ],
-        f"Alpha changes success by under {MARGIN:g} points": [
-            replace(compare(cells, "α 0 − α 1", alphas), expected=(-MARGIN, MARGIN))
-        ],
+        "Better models are more vulnerable, at α 1": _by_quality(cells, cider, (1,)),
+        "The same, over both values of α": _by_quality(cells, cider, (0, 1)),
+        # A verdict for each kind of target and each keyword, so that an attack which always fails decides no other's.
+        **{f"Beam search helps the attack: {t} targets": by_beam(t) for t in TARGETS},
+        **{f"Alpha changes success by under {MARGIN:g} points: {t} targets": by_alpha(t) for t in TARGETS},
         "Non-order beats ordered": [compare(cells, f"ordered − non-order, {v}", orders[v], "precision") for v in BEST],
-        "KAR rises with more steps": by_keyword("step 99 − step 10", "kar", ("step-99", "step-10")),
-        "CL_score falls with more steps": by_keyword("step 10 − step 99", "cl_score", ("step-10", "step-99")),
-        "The simplified loss gives a higher CL_score": by_keyword(
-            "simplified − show-and-fool", "cl_score", suffix="-show-and-fool"
-        ),
+        **{f"KAR rises with more steps: {k}": by_step(k, "kar", 99, 10) for k in APPEARING},
+        **{f"CL_score falls with more steps: {k}": by_step(k, "cl_score", 10, 99) for k in APPEARING},
+        **{f"The simplified loss gives a higher CL_score: {k}": by_loss(k) for k in APPEARING},
     }
 
 
@@ -129,6 +134,6 @@ def steps_plot(records: Records) -> Figure:
         if not axes.lines:
             axes.text(0.5, 0.5, NOT_MEASURED, transform=axes.transAxes, ha="center", color=GREY)
     if lines := list(figure.axes[0].lines):
-        figure.legend(handles=lines, loc="outside lower center", ncols=4)
-    figure.suptitle("Our keyword appearing attack by step: greedy decoding, 95% intervals")
+        figure.legend(handles=lines, loc="outside lower center", ncols=4, handlelength=4)
+    figure.suptitle("Our runs of the paper's keyword appearing attack: greedy decoding, 95% intervals")
     return figure

@@ -102,6 +102,12 @@ EXHIBITS = (
     _attack_table(1, "say-*"),
     _attack_table(2, "add-*"),
     _attack_table(3, "embed-*"),
+    _attack(
+        "paper2-table3-trr",
+        "Paper 2, Table 3: how much of the sentence arrives",
+        "embed-*",
+        partial(attacks.attack_plot, number=3, measure="trr"),
+    ),
     _attack_table(4, "scramble-*"),
     _attack_table(5, "hide-*"),
     _attack_table(6, "add-*"),
