@@ -41,7 +41,7 @@ def verdicts(records, victims=None):
 @pytest.mark.parametrize("profile", ["cpu", "paper"])
 def test_the_tables_hold_exactly_the_cells_of_the_study(profile):
     records = {name: cell({0}, 2, settings) for name, settings in paper2.rows(profile).items()}
-    assert not attacks.other_cells_table(records).rows
+    assert attacks.other_cells_table(records) is None
     for cells in measures.by_corpus(records).values():
         assert all(line.name in cells for layout in attacks.LAYOUTS.values() for line in layout.lines)
         found = claims2.claims(cells, {"sat": 40, "ort": 50})

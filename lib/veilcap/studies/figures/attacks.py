@@ -201,8 +201,8 @@ def attack_plot(records: Records, number: int, measure: str = "") -> Figure:
     return interval_plot(marks, f"{HEADINGS[measure]} with beam 3, per cent ({where})", title(number))
 
 
-def other_cells_table(records: Records) -> Table:
-    """The cells that none of the six tables has, such as a user's own."""
+def other_cells_table(records: Records) -> Table | None:
+    """The cells that none of the six tables has, such as a user's own, if there are any."""
     known = {line.name + suffix for layout in LAYOUTS.values() for line in layout.lines for suffix in _FOLLOWS}
     found = [(name, record) for cells in by_corpus(records).values() for name, record in cells.items()]
     others = [(name, record) for name, record in found if name not in known]
@@ -210,7 +210,7 @@ def other_cells_table(records: Records) -> Table:
         {"Cell": name, "Source": f"ours, {record['settings']['corpus']}", **_ours(record, ("success", "l2"))}
         for name, record in others
     ]
-    return Table("Other attack cells", rows, _note([record for _, record in others]))
+    return Table("Other attack cells", rows, _note([record for _, record in others])) if rows else None
 
 
 def control_table(records: Records) -> Table:

@@ -17,6 +17,7 @@ from veilcap.studies.paper2 import APPEARING, BEST, TARGETS
 from veilcap.studies.style import GREY, colour
 from veilcap.studies.victims import VICTIMS
 
+_LINES = {line.name: line for layout in LAYOUTS.values() for line in layout.lines}  # Table 6 over Table 2
 MARGIN = 5.0  # points of success. The paper reports under 1, which fifty photos could never confirm.
 
 
@@ -29,8 +30,7 @@ def compare(
 ) -> Finding:
     """The first cell of each pair minus the second, over the pairs that have both records."""
     found = [(cells[a], cells[b]) for a, b in pairs if a in cells and b in cells]
-    lines = {line.name: line for layout in LAYOUTS.values() for line in layout.lines}  # Table 6 over Table 2
-    printed = [[lines[name].printed(measure) if name in lines else [] for name in pair] for pair in pairs]
+    printed = [[_LINES[name].printed(measure) if name in _LINES else [] for name in pair] for pair in pairs]
     comparable = printed and all(a and b for a, b in printed) and not any(readings)
     label += f" ({len(found)} of {len(pairs)} pairs of cells)" if 0 < len(found) < len(pairs) else ""
     return Finding(
@@ -76,7 +76,8 @@ def claims(cells: Records, cider: Mapping[str, float]) -> dict[str, list[Finding
 
     def by_beam(targets: str) -> list[Finding]:
         pairs = [(f"{_say(victim, targets)}-beam", _say(victim, targets)) for victim in BEST]
-        return [compare(cells, "beam − greedy, each its own", pairs, readings=("", "greedy"))]
+        paper = fmean(beam - greedy for beam, greedy in (_LINES[name].printed("success") for _, name in pairs))
+        return [replace(compare(cells, "beam − greedy, each its own", pairs, readings=("", "greedy")), paper=paper)]
 
     def by_alpha(targets: str) -> list[Finding]:
         pairs = [(_say(victim, targets, 0), _say(victim, targets, 1)) for victim in VICTIMS]

@@ -2,8 +2,8 @@
 
 import math
 import textwrap
+from collections import Counter
 from collections.abc import Sequence
-from itertools import zip_longest
 
 import numpy as np
 from matplotlib.colors import to_rgb
@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from skimage.transform import resize
 
-from veilcap.data.samples import sample
+from veilcap.data.samples import SAMPLES, sample
 from veilcap.evaluation.captions import ciders
 from veilcap.models.encoder import to_pixels
 from veilcap.studies import breaks
@@ -120,20 +120,21 @@ def breaks_figure(seed: int = 0) -> Figure:
 
 
 def hiding_figure(records: Records) -> Figure:
-    """Paper 2's Figure 4: the sample photos whose clean caption had a keyword, up to eight, the keywords in turn."""
-    panels: list[Panel] = [
-        (
-            _clear(f"{photo['file']}/none"),
-            f"Hiding “{photo['keyword']}”\nBefore: {photo['clean']}\nAfter: {photo['result']}",
-        )
-        for turn in zip_longest(*(record["photos"] for record in records.values()))
-        for photo in filter(None, turn)
-    ]
-    panels = panels[:8] or [(None, NOT_MEASURED)]
-    note = (
-        "The clean photos are shown. The victim knows only Flickr8k, so it finds people in photos of other things too."
-    )
-    return gallery([panels[start : start + 4] for start in range(0, len(panels), 4)], note=note, lines=8)
+    """Paper 2's Figure 4. The rule: the first six sample photos attacked, each with the keyword shown least so far."""
+    attacked = [photo for name in sorted(records) for photo in records[name]["photos"]]
+    chosen: list[Record] = []
+    for name in SAMPLES:
+        shown = Counter(photo["keyword"] for photo in chosen)
+        chosen += sorted((each for each in attacked if each["file"] == name), key=lambda p: shown[p["keyword"]])[:1]
+    panels = [_hidden(photo) for photo in chosen[:6]] or [(None, NOT_MEASURED)]
+    note = "The clean photos are shown. The victim knows only Flickr8k, so it finds people in photos of other things."
+    return gallery([panels[start : start + 3] for start in range(0, len(panels), 3)], note=note, lines=5)
+
+
+def _hidden(photo: Record) -> Panel:
+    size = f", at {photo['psnr']:.0f} dB" if photo["psnr"] else ""
+    text = f"Hiding “{photo['keyword']}”{size}\nBefore: {photo['clean']}\nAfter: {photo['result']}"
+    return _clear(f"{photo['file']}/none"), text
 
 
 def _row(records: Records, row: str) -> Record | None:

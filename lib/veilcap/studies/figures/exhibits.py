@@ -18,7 +18,7 @@ from veilcap.studies.figures.evidence import Records
 from veilcap.studies.figures.table import Table
 from veilcap.studies.paper1 import SEEDED, TABLES
 
-Maker = Callable[..., Table | Figure]
+Maker = Callable[..., Table | Figure | None]  # None if the exhibit has no place among these records
 _PROPOSED = ("proposed", "dual-stream")
 
 
@@ -157,7 +157,8 @@ def draw_all(studies: Mapping[str, Records], folder: Path) -> list[Path]:
     with matplotlib.style.context(["default", style.SHEET]):  # whatever the user's matplotlibrc says
         for exhibit in EXHIBITS:
             records = [studies.get(study, {}) for study in exhibit.studies]
-            files[exhibit] = [path for make in exhibit.makers for path in save(make(*records), folder / exhibit.name)]
+            if made := [each for make in exhibit.makers if (each := make(*records)) is not None]:
+                files[exhibit] = [path for each in made for path in save(each, folder / exhibit.name)]
     write_bytes(index, _index(files).encode())
     return [*(path for paths in files.values() for path in paths), index]
 
