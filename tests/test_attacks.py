@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from veilcap.attacks.channels import JPEG, SAVED, Canvas
-from veilcap.attacks.goals import MARGIN, RAISE, Add, Embed, Hide, Say, Scramble, pair_scores
+from veilcap.attacks.goals import MARGIN, RAISE, Add, Embed, Hide, Say, Scramble, pair_scores, stutter_loss
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim, load_victim
 from veilcap.attacks.wordlists import meaningful, similar
@@ -135,6 +135,32 @@ def test_our_attack_meets_each_goal_on_a_shipped_victim(victim, goal):
     assert not goal.given(before).met(before)
     assert goal.given(before).met(after)
     assert abs(attempt.pixels.astype(int) - photo.pixels).max() <= 8
+
+
+def test_a_stutter_costs_the_mean_log_probability_of_its_repeats():
+    assert stutter_loss(SCORES, [4, 4, 4]) == -(6 + 5) / 2
+    assert stutter_loss(SCORES, [4, 5, 4]) is None
+
+
+@pytest.mark.parametrize(
+    ("goal", "said", "kept"),
+    [
+        (Hide(("man",)), ["a man", "a dog dog", "a a a", "a dog"], 3),
+        (Add(("dog",)), ["a man", "a dog dog", "a dog"], 2),
+        (Hide(("man",)), ["a man", "a dog dog", "a man", "a man man"], 1),
+        (Say("a dog dog"), ["a man", "a dog dog"], 1),
+    ],
+)
+def test_our_attack_settles_for_a_stutter_only_if_asked_or_out_of_steps(toy, monkeypatch, goal, said, kept):
+    def attacked(steps):
+        captions = iter(["a man", *said])
+        monkeypatch.setattr(toy, "generate", lambda memory, beam: [toy.tokenise(next(captions))])
+        return attack(toy, [small("camera", 16)], [goal], AttackSettings(steps=steps, polish=0, stride=4))[0]
+
+    attempt = attacked(3)
+    assert attempt.said == said
+    assert np.array_equal(attempt.pixels, attacked(kept).pixels)
+    assert kept == 1 or not np.array_equal(attempt.pixels, attacked(1).pixels)
 
 
 def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_path):

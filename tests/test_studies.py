@@ -228,7 +228,8 @@ def test_published_records_are_of_todays_rows():
     assert paths
     for path in paths:
         record, study = read_record(path), STUDIES[path.parent.name]
-        assert matches(record, {"revision": study.revision}, study.rows("cpu")[path.stem]), path
+        row = study.rows("cpu")[path.stem]
+        assert matches(record, {"revision": study.revision + row.fixes}, row), path
         assert not record["commit"].endswith("dirty")
 
 

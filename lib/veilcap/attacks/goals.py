@@ -233,6 +233,15 @@ def hinge(lag: Tensor, margin: Tensor | float = MARGIN) -> Tensor:
     return softplus(margin + lag, SHARPNESS)
 
 
+def stutter_loss(scores: Tensor, said: list[int]) -> Tensor | None:
+    """The mean log-probability of the tokens that repeat the one before them, if there are any.
+
+    Denied its noun, a captioner can stick on the word before, as in "a shirtless shirtless shirtless".
+    """
+    steps = [step for step in range(1, len(said)) if said[step] == said[step - 1]]
+    return _along(scores, said)[steps].mean() if steps else None
+
+
 def pair_scores(scores: Tensor, target: list[int]) -> Tensor:
     """Eq. 10 to 13: how well each pair of output steps (columns) says each pair of target words (rows).
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from veilcap.attacks.channels import SURVIVE, Canvas, Channel
-from veilcap.attacks.goals import Goal
+from veilcap.attacks.goals import Goal, stutter_loss
 from veilcap.attacks.victims import OwnVictim, Victim
 from veilcap.errors import UsageError, check_choices
 from veilcap.models.captioner import evaluating
@@ -151,7 +151,9 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
         search.met, search.said = goal.met(said), said
         if not search.met:
             goal = search.attempt.goal = goal.after(tokens, scores, victim)
-        loss = goal.margin_loss(scores, victim)
+        loss, search.stutters = goal.margin_loss(scores, victim), False
+        if goal.script(victim) is None and (stutter := stutter_loss(scores, tokens)) is not None:
+            loss, search.stutters, search.met = loss + stutter, search.met, False  # it would give the cloak away
         search.loss, total = loss.item(), total + loss
     if channel != SURVIVE[settings.survive][-1] and all(search.met for search in searches):
         return  # the next channel gives the gradient
@@ -162,7 +164,8 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
 class _Search:
     """One photo's state in our attack."""
 
-    met: bool  # these four are of the latest look
+    met: bool  # these five are of the latest look
+    stutters: bool  # it would have been met, but for a repeated word
     loss: float
     said: str
     gradient: Tensor
@@ -173,6 +176,7 @@ class _Search:
         self.velocity = torch.zeros_like(self.change)
         self.smallest = math.inf  # the size of the smallest change that met the goal
         self.last_step = settings.steps
+        self.kept_stutter = False  # a stutter that meets the goal is still better than a miss
 
     def advance(self) -> bool:
         """Take note of how the present change fared, move on from it, and say whether the search goes on."""
@@ -180,8 +184,8 @@ class _Search:
         if self.met and size < self.smallest:
             self.smallest, attempt.pixels = size, self.pixels
             self.last_step = min(self.last_step, attempt.steps + (settings.polish if size else 0))
-        elif self.smallest == math.inf:
-            attempt.pixels = self.pixels
+        elif self.smallest == math.inf and (self.stutters or not self.kept_stutter):
+            attempt.pixels, self.kept_stutter = self.pixels, self.stutters
         attempt.losses.append(self.loss)
         attempt.said.append(self.said)
         if attempt.steps >= self.last_step:

@@ -66,6 +66,10 @@ class Cell(Job):
         check_choices(self, {"goal": tuple(VARIANTS), "targets": ("", "human", "model")})
         check_choices(self, {"variant": VARIANTS[self.goal]})
 
+    @property
+    def fixes(self) -> int:
+        return int(self.attack.method == "margin" and self.goal not in ("say", "embed"))  # `stutter_loss`
+
 
 @dataclass(frozen=True)
 class Trial:

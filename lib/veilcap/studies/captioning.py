@@ -55,7 +55,7 @@ class Bench:
         data = self.sources.describe(row.corpus, row.regions)
         if getattr(row, "glove", "none") != "none":
             data["glove"] = {"name": self.sources.glove().name, "bytes": self.sources.glove().stat().st_size}
-        settings = json.loads(json.dumps(asdict(row)))
+        settings, revision = json.loads(json.dumps(asdict(row))), revision + row.fixes
         return {"settings": settings, "seed": self.seed, "data": data, "revision": revision, "own_code": row.own_code()}
 
     def inputs(self, row: Row, model: Captioner, split: str) -> Images | Features:

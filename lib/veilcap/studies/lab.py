@@ -199,7 +199,7 @@ class Lab:
     def _identity(self, study: str, name: str, row: Job) -> Record | None:
         """What a record must agree with. None if something else is missing, such as GloVe: running says what."""
         if not self._has_corpus(row):  # which only running the row would need
-            return {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision}
+            return {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision + row.fixes}
         try:
             return self._bench(name).identity(row, STUDIES[study].revision)
         except UsageError:

@@ -26,6 +26,11 @@ class Job:
     corpus: str = "flickr8k"  # also "flickr30k", "coco", "scenes", or "any" for whatever the data folder holds
     regions: str = "none"
 
+    @property
+    def fixes(self) -> int:
+        """Added to the study's revision, for fixes that change this row's result and not those of the others."""
+        return 0
+
     def own_code(self) -> dict[str, str]:
         """A digest of each piece of a user's code that it depends on."""
         inner = [value.own_code() for value in vars(self).values() if isinstance(value, Job)]
