@@ -133,6 +133,8 @@ def interval_plot(marks: Sequence[Mark], quantity: str, title: str, zero: bool =
     axes = figure.subplots()
     hollow: dict[str, Any] = {"marker": "D", "mfc": "white", "mec": "#333333", "ms": 4.5, "ls": "none"}
     for y, mark in enumerate(marks):
+        if y % 2 == 0:  # bands show which line a diamond belongs to
+            axes.axhspan(y - 0.4, y + 0.6, color="#f2f2f2", lw=0, zorder=0)
         if mark.ours:
             axes.plot((mark.ours.low, mark.ours.high), (y, y), color=mark.colour)
             axes.plot(mark.ours.value, y, "o", color=mark.colour)

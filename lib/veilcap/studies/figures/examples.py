@@ -116,7 +116,7 @@ def breaks_figure(seed: int = 0) -> Figure:
     """What each attack of the audit makes of a face under each cipher."""
     found = {job.cipher: breaks.attack_cipher(job, seed) for job in breaks.rows("cpu").values()}
     panels = [[(to_pixels(picture), cipher) for picture in pictures.values()] for cipher, pictures in found.items()]
-    return gallery(panels, list(found["drpe"]), "The last three columns are recovered without the key.", lines=1)
+    return gallery(panels, list(found["drpe"]), "The last three columns are attempts without the key.", lines=1)
 
 
 def hiding_figure(records: Records) -> Figure:
