@@ -35,6 +35,12 @@ class VeilcapWarning(UserWarning):
     """The work was done, and there is something that the user should know."""
 
 
+def check_format(name: object, found: int, known: int) -> None:
+    """Refuse a file whose format is later than the one that this release writes."""
+    if found > known:
+        raise NewerFormat(f"{name}: its format is {found}, which needs a newer veilcap; this one reads {known}")
+
+
 def check_choices(settings: object, choices: Mapping[str, Sequence[str]]) -> None:
     """Refuse a setting that is none of its choices."""
     for name, allowed in choices.items():

@@ -3,6 +3,7 @@
 import json
 import os
 import secrets
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -19,6 +20,15 @@ Paths = PathLike | Iterable[PathLike]
 def cache_dir() -> Path:
     """The folder for everything that can be fetched or computed again: `VEILCAP_CACHE`, or the user's cache."""
     return Path(os.environ.get("VEILCAP_CACHE") or platformdirs.user_cache_dir("veilcap"))
+
+
+def as_paths(paths: Paths) -> list[Path]:
+    return [Path(path) for path in ([paths] if isinstance(paths, PathLike) else paths)]
+
+
+def folded(name: str) -> str:
+    """A file's name as macOS and Windows compare it."""
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def make_folder(folder: Path) -> None:

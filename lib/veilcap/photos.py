@@ -17,7 +17,7 @@ from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from veilcap.colours import DISPLAY_P3, from_display_p3
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import PathLike, Paths, write_bytes
+from veilcap.files import PathLike, Paths, as_paths, write_bytes
 from veilcap.progress import log
 
 Chunk = tuple[bytes, bytes]  # a PNG chunk's type and data
@@ -29,7 +29,7 @@ MAX_PROFILE = 1_000_000  # Pillow will not reopen a PNG whose profile is much la
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png webp heic heif avif tif tiff bmp gif ppm jp2".split())  # noqa: SIM905
 _METADATA = {"exif", "xmp", "comment", "photoshop", "depth_images", "thumbnails"}
-_ORIENTATION_TAG = 0x0112
+_ORIENTATION_TAG, _SUBFILE_TAG, _DNG_TAG = 0x0112, 0x00FE, 0xC612
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -95,8 +95,9 @@ class NotAPicture(VeilcapError):
 
 
 def name_of(source: Source) -> str:
-    """What a message calls this photo."""
-    return os.fspath(source) if isinstance(source, PathLike) else "the image"
+    """What a message or a regions file calls this photo. A PIL image remembers its file."""
+    path = source if isinstance(source, PathLike) else getattr(source, "filename", None)
+    return "the image" if path in (None, "") else os.fsdecode(path)
 
 
 def read_photo(source: Source, turn: bool = True) -> Photo:
@@ -140,7 +141,7 @@ def list_photos(paths: Paths) -> list[Path]:
     """
     suffixes = _suffixes()
     found: dict[str, Path] = {}
-    for path in map(Path, [paths] if isinstance(paths, PathLike) else paths):
+    for path in as_paths(paths):
         inside = [path]
         if path.is_dir():
             visible = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
@@ -225,6 +226,9 @@ def _from_array(array: np.ndarray) -> Photo:
 
 def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
     check_size(*image.size, name)
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(_SUBFILE_TAG, 0) & 1 or _DNG_TAG in tags:
+        raise VeilcapError(f"{name}: a camera's raw file, of which only the preview can be read; export it first")
     layout = "".join(str(tile[3]) for tile in getattr(image, "tile", ())[:1])  # Pillow forgets it on loading
     frames = getattr(image, "n_frames", 1)
     image.load()
@@ -239,7 +243,7 @@ def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
     # Without a profile, HEIF may name its colours by number (1 and 2 are sRGB and unknown), and PNG by a gamma.
     primaries = (image.info.get("nclx_profile") or {}).get("color_primaries", 1)
     unusual = primaries not in (1, 2, 5, 6, DISPLAY_P3) or abs(image.info.get("gamma", 0.45) - 0.45) > 0.02
-    image, profile = _in_colour(image, layout)
+    image, profile = _in_colour(image, layout, name)
     losses["colour space, so its colours may look different"] = unusual and not profile
     if turn and (move := _UPRIGHT.get(exif.get(_ORIENTATION_TAG, 1))) is not None:
         image = image.transpose(move)
@@ -247,13 +251,13 @@ def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
     return Photo(pixels, profile, tuple(what for what, held in losses.items() if held))
 
 
-def _in_colour(image: Image.Image, layout: str) -> tuple[Image.Image, bytes | None]:
+def _in_colour(image: Image.Image, layout: str, name: str) -> tuple[Image.Image, bytes | None]:
     """The image in mode RGB or RGBA, and the profile that then describes it."""
     profile, clear = image.info.get("icc_profile") or None, image.info.get("transparency")
     if image.mode[0] in "IF":  # Pillow's own conversion clips these at 255
-        values = np.asarray(image)
-        top = 65535 if image.mode[0] == "I" else 1 if values.max() <= 1 else 255
-        image = Image.fromarray(np.rint(np.nan_to_num(values * np.float32(255 / top)).clip(0, 255)).astype(np.uint8))
+        values = np.nan_to_num(np.asarray(image))
+        top = 65535 if ";16" in image.mode or image.format in ("PNG", "PPM") else _white(values, name)
+        image = Image.fromarray(np.rint(values * np.float32(255 / top)).astype(np.uint8))
         if clear is not None:
             image.putalpha(Image.fromarray(values != clear))
     elif clear is not None and layout in ("L;2", "L;4", "RGB;16B"):  # Pillow scales the pixels, and not this value
@@ -267,6 +271,15 @@ def _in_colour(image: Image.Image, layout: str) -> tuple[Image.Image, bytes | No
     if profile and (profile[16:20] != b"RGB " or len(profile) > MAX_PROFILE):
         image, profile = _to_srgb(image, profile, mode), None
     return image if image.mode == mode else image.convert(mode), profile
+
+
+def _white(values: np.ndarray, name: str) -> int:
+    """The value of white among floats or 32-bit integers, which do not say. A wrong guess would ruin the picture."""
+    low, high = values.min(), values.max()
+    for darkest, white in ((0, 1), (16, 255), (4096, 65535)):
+        if low >= 0 and darkest <= high <= white:
+            return white
+    raise VeilcapError(f"{name}: its values run from {low:g} to {high:g}, on no known scale; export it in 8 or 16 bits")
 
 
 def _to_srgb(image: Image.Image, profile: bytes, mode: str) -> Image.Image:

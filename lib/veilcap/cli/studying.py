@@ -30,7 +30,8 @@ def train(
             "On the test split: "
             + ", ".join(f"{name} {value:.1f}" for name, value in scores.items() if value is not None)
         )
-        echo(f"Kept epoch {record['best_epoch']}. Use it with --model {output}; its record is {output / 'record.json'}")
+        model = f"./{output}" if len(output.parts) == 1 else output  # a bare name could be a shipped captioner's
+        echo(f"Kept epoch {record['best_epoch']}. Use it with --model {model}; its record is {output / 'record.json'}")
 
 
 def publish(

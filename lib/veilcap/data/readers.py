@@ -3,7 +3,6 @@
 import hashlib
 import os
 import re
-import unicodedata
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
@@ -12,6 +11,7 @@ from pathlib import Path, PurePosixPath
 from veilcap.data.caption_files import Caption, read_captions
 from veilcap.data.corpus import Corpus, Example
 from veilcap.errors import VeilcapError, VeilcapWarning
+from veilcap.files import folded
 from veilcap.progress import log
 from veilcap.tabular import read_text
 
@@ -149,10 +149,6 @@ def _stated(source: Path, captions: Sequence[Caption]) -> dict[str, str]:
     return splits
 
 
-def _fold(name: str) -> str:
-    return unicodedata.normalize("NFC", name).casefold()
-
-
 def _examples(
     root: Path, files: Sequence[Path], source: Path, captions: Sequence[Caption], splits: dict[str, str]
 ) -> dict[str, Example]:
@@ -161,7 +157,7 @@ def _examples(
         texts.setdefault(caption.photo, []).extend([caption.text] if caption.text else [])
     by_name: dict[str, list[Path]] = {}
     for file in files:
-        by_name.setdefault(_fold(file.name), []).append(file)
+        by_name.setdefault(folded(file.name), []).append(file)
     examples: dict[str, Example] = {}
     skipped: dict[str, list[str]] = {}
     for photo in {**texts, **splits}:
@@ -190,9 +186,9 @@ def _examples(
 def _locate(source: Path, photo: str, by_name: dict[str, list[Path]]) -> Path | None:
     """The shallowest file whose path ends as `photo` does, whatever the letter case and the kind of slash."""
     written = PurePosixPath(photo.replace("\\", "/"))
-    parts = [_fold(part) for part in written.parts]
-    files = by_name.get(_fold(written.name), [])
-    files = [file for file in files if [_fold(part) for part in file.parts[-len(parts) :]] == parts]
+    parts = [folded(part) for part in written.parts]
+    files = by_name.get(folded(written.name), [])
+    files = [file for file in files if [folded(part) for part in file.parts[-len(parts) :]] == parts]
     files = [file for file in files if file.name == written.name] or files
     if len(files) > 1 and len(files[0].parts) == len(files[1].parts):
         raise VeilcapError(f"{source}: {photo} could be {files[0]} or {files[1]}; write its folder too")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import IO
 
-from veilcap.errors import Damaged, NewerFormat, VeilcapError
+from veilcap.errors import Damaged, VeilcapError, check_format
 from veilcap.files import PathLike
 from veilcap.photos import MAX_PIXELS, Chunk
 from veilcap.regions.boxes import MAX_BOXES, Box
@@ -50,8 +50,8 @@ class Header:
 
 def unpack(payload: bytes, name: str) -> tuple[Header, bytes]:
     """The header, checked against every limit, and the body that follows it."""
-    if len(payload) >= 2 and (version := int.from_bytes(payload[:2])) > VERSION:
-        raise NewerFormat(f"{name}: a newer format (version {version}; this release reads {VERSION}): upgrade veilcap")
+    if len(payload) >= 2:
+        check_format(name, int.from_bytes(payload[:2]), VERSION)
     if len(payload) < _FIXED.size:
         raise damaged(name, "its header is cut short")
     version, cipher, channels, width, height, count, *secrets = _FIXED.unpack_from(payload)

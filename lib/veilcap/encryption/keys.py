@@ -9,7 +9,7 @@ from pathlib import Path
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from veilcap.errors import NewerFormat, UsageError
+from veilcap.errors import UsageError, check_format
 from veilcap.files import PathLike, make_folder
 
 KEY_BYTES = 32
@@ -34,15 +34,15 @@ class Key:
 
     @classmethod
     def load(cls, path: PathLike) -> "Key":
-        if _PREFIX in str(path).upper():
-            raise UsageError("give the path of the key file, not the key itself")
         try:
             with Path(path).open("rb") as stream:
                 found = _LINE.findall(start := stream.read(4096))
         except OSError as error:
+            if _PREFIX in str(path).upper():  # which the message must not repeat
+                raise UsageError("give the path of the key file, not the key itself") from None
             raise UsageError(f"{path}: cannot read the key ({error.strerror}); `veilcap keygen` makes one") from None
         if not found and (later := _LATER.search(start)):
-            raise NewerFormat(f"{path}: its format is {int(later[1])}, which needs a newer veilcap")
+            check_format(path, int(later[1]), 1)
         if len(found) != 1:
             raise UsageError(f"{path}: not a key file; `veilcap keygen` makes one")
         return cls(bytes.fromhex(found[0].decode()))

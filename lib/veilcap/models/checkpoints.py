@@ -1,6 +1,7 @@
 """Building, saving and loading captioners. A checkpoint is a folder of safetensors and JSON: never a pickle."""
 
 import json
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,7 +13,7 @@ from torch import Tensor
 
 from veilcap.data.vocabulary import MARKS, Vocabulary
 from veilcap.devices import pick_device
-from veilcap.errors import NewerFormat, UsageError, VeilcapError
+from veilcap.errors import UsageError, VeilcapError, VeilcapWarning, check_format
 from veilcap.files import PathLike, write_bytes, write_json
 from veilcap.models.captioner import Captioner
 from veilcap.models.recurrent import FC, Att2in, ShowAttendTell
@@ -20,7 +21,7 @@ from veilcap.models.settings import ModelSettings
 from veilcap.models.transformer import Transformer
 from veilcap.plugins import is_own, resolve
 
-FORMAT = 1
+FORMAT = 1  # a new setting or choice raises it, so that an older release says why it cannot load the checkpoint
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SHIPPED = Path(__file__).parent / "shipped"
 CAPTIONERS: dict[str, type[Captioner]] = {"transformer": Transformer, "sat": ShowAttendTell, "fc": FC, "att2in": Att2in}
@@ -60,19 +61,20 @@ def save_captioner(model: Captioner, folder: Path, origin: dict[str, Any] | None
 def read_config(folder: Path) -> dict[str, Any]:
     try:
         config = json.loads((folder / CONFIG).read_bytes())
-        newer = config["format"] > FORMAT
+        check_format(folder, config["format"], FORMAT)
     except FileNotFoundError:
         raise VeilcapError(f"{folder}: not a checkpoint, as it has no {CONFIG}") from None
     except (ValueError, KeyError, TypeError):
         raise VeilcapError(f"{folder / CONFIG}: damaged, or not a veilcap checkpoint's") from None
-    if newer:
-        raise NewerFormat(f"{folder}: its format is {config['format']}, which needs a newer veilcap")
     return config
 
 
 def load_captioner(model: PathLike = "default", device: str | torch.device = "auto") -> Captioner:
     """A shipped captioner by its name, or a checkpoint by its folder, in evaluation mode."""
     folder = SHIPPED / model if model in shipped_names() else Path(model)
+    if folder != Path(model) and (Path(model) / CONFIG).is_file():
+        message = f"{model} names the shipped captioner; for the checkpoint in the folder of that name, write ./{model}"
+        warnings.warn(message, VeilcapWarning, stacklevel=2)
     if not folder.is_dir():
         raise UsageError(f"{model}: not a folder, nor a shipped captioner ({', '.join(shipped_names())})")
     device, config = pick_device(device), read_config(folder)

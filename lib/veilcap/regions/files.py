@@ -1,10 +1,10 @@
 """Boxes as people give them: on the command line, in `detect`'s JSON, or in a spreadsheet's CSV."""
 
+import filecmp
 import json
 import numbers
 import os
 import re
-import unicodedata
 import warnings
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
-from veilcap.files import PathLike
+from veilcap.files import PathLike, folded
 from veilcap.photos import SUFFIXES
 from veilcap.regions.boxes import Box
 from veilcap.tabular import heading, read_table, read_text
@@ -73,12 +73,14 @@ def assign(regions: Regions, photos: Sequence[Path]) -> dict[Path, list[Box]]:
     claims = defaultdict(list)
     for name in filter(None, regions):
         likeness = {photo: _likeness(name, photo) for photo in namesakes[_parts(name)[-1:]]}
+        likeness = {photo: like for photo, like in likeness.items() if like[0] or not _is_another(name, photo)}
         best = [photo for photo in likeness if likeness[photo] == max(likeness.values())]
         if len(best) > 1:
             raise VeilcapError(f"the regions of {name!r} could be for {best[0]} or {best[1]}: give its folder too")
         for photo in best:
             claims[photo].append(name)
     assigned, used = {photo: list(regions.get(None, ())) for photo in photos}, set()
+    moved = []
     for photo, names in claims.items():
         # A name whose folders agree as far as they go is this photo's. Failing that, one from elsewhere will do.
         own = [name for name in names if _likeness(name, photo)[0]]
@@ -86,6 +88,10 @@ def assign(regions: Regions, photos: Sequence[Path]) -> dict[Path, list[Box]]:
             raise VeilcapError(f"{photo}: its regions could be those of {names[0]!r} or {names[1]!r}")
         assigned[photo] += [box for name in own or names for box in regions[name]]
         used.update(own or names)
+        moved += [] if own else [f"{names[0]!r} for {photo}"]
+    if moved:
+        message = f"the regions file names {len(moved)} photo(s) in another folder, such as {moved[0]}"
+        warnings.warn(f"{message}; check that they are the same photos", VeilcapWarning, stacklevel=2)
     if strays := [name for name in filter(None, regions) if name not in used]:
         message = f"the regions file names {len(strays)} photo(s) that were not given, such as {strays[0]!r}"
         warnings.warn(f"{message}; those boxes are not used", VeilcapWarning, stacklevel=2)
@@ -93,7 +99,7 @@ def assign(regions: Regions, photos: Sequence[Path]) -> dict[Path, list[Box]]:
 
 
 def _parts(name: str) -> tuple[str, ...]:
-    parts = re.split(r"[\\/]", unicodedata.normalize("NFC", name).casefold())
+    parts = re.split(r"[\\/]", folded(name))
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
@@ -102,6 +108,14 @@ def _likeness(name: str, photo: Path) -> tuple[bool, int, bool]:
     named, actual = _parts(name)[::-1], _parts(os.path.normpath(photo.absolute()))[::-1]
     shared = next((n for n, pair in enumerate(zip(named, actual, strict=False)) if pair[0] != pair[1]), len(actual))
     return shared >= len(named), min(shared, len(named)), Path(name) == photo
+
+
+def _is_another(name: str, photo: Path) -> bool:
+    """Whether the named file is still there, and is not this photo or a copy of it. Cameras reuse names."""
+    try:
+        return not filecmp.cmp(name, photo, shallow=False)
+    except (OSError, ValueError):
+        return False
 
 
 def _number(side: str, value: Any) -> float:

@@ -10,7 +10,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from veilcap.errors import NewerFormat, VeilcapError
+from veilcap.errors import VeilcapError, check_format
 from veilcap.files import write_bytes
 from veilcap.studies.bundle import bundled
 
@@ -78,11 +78,9 @@ def write_record(path: Path, record: Record) -> None:
 def read_record(path: Path) -> Record:
     try:
         record = json.loads(path.read_bytes())
-        newer = record["format"] > FORMAT
+        check_format(path, record["format"], FORMAT)
     except (ValueError, KeyError, TypeError):
         raise VeilcapError(f"{path}: damaged, or not a record") from None
-    if newer:
-        raise NewerFormat(f"{path}: its format is {record['format']}, which needs a newer veilcap")
     return dict(record)
 
 

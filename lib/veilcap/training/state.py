@@ -10,7 +10,7 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.optim import Optimizer
 
-from veilcap.errors import VeilcapError
+from veilcap.errors import VeilcapError, check_format
 from veilcap.files import write_bytes
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import learned_state
@@ -52,8 +52,7 @@ def load_state(path: Path, model: Captioner, optimiser: Optimizer, average: dict
     try:
         with safe_open(path, "pt") as stored:
             metadata = stored.metadata()
-            if int(metadata["format"]) > FORMAT:
-                raise VeilcapError(f"{path}: its format is {metadata['format']}, which needs a newer veilcap")
+            check_format(path, int(metadata["format"]), FORMAT)
             for key in stored.keys():  # noqa: SIM118 (not a dict)
                 part, name = key.split("/", 1)
                 parts[part][name] = stored.get_tensor(key).clone()

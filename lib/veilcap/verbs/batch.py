@@ -5,7 +5,6 @@ import os
 import signal
 import sys
 import threading
-import unicodedata
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -19,7 +18,7 @@ from tqdm import tqdm
 
 from veilcap.encryption.keys import holds_key
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
-from veilcap.files import PathLike
+from veilcap.files import PathLike, folded
 from veilcap.photos import SUFFIXES, Source
 from veilcap.progress import log, track
 
@@ -126,9 +125,6 @@ def warn_of_losses(losses: Iterable[tuple[str | Path, Iterable[str]]]) -> None:
 
 
 def _distinct_stems(photos: Sequence[Path]) -> Iterator[str]:
-    def folded(stem: str) -> str:  # as macOS and Windows compare names
-        return unicodedata.normalize("NFC", stem).casefold()
-
     taken, given = {folded(photo.stem) for photo in photos}, set()
     for photo in photos:
         stem = photo.stem

@@ -54,7 +54,7 @@ def cloak(
     model: Model = "default",
     survive: str | None = None,
     method: str = "margin",
-    steps: int = 0,
+    steps: int | None = None,
     bound: int = 16,
     beam: int = 3,
     similar_words: bool | PathLike = True,
@@ -64,11 +64,13 @@ def cloak(
     """Change a photo slightly so that `model` says what you choose, and write it to `output` if that is given.
 
     The goal is `say` (with or without `add`), `add`, `hide` or `scramble`. `hide` also hides similar words, unless
-    `similar_words` is False; a path adds the groups in that file. `steps` is the most to take, or 0 for the method's
-    own. A missed goal is not an error: see `met`.
+    `similar_words` is False; a path adds the groups in that file. `steps` is the most to take, or None for the
+    method's own. A missed goal is not an error: see `met`.
     """
     goal = make_goal(say, add, hide, scramble, similar_words)
-    settings = AttackSettings(method, steps, beam, bound=bound, survive=survive or "")
+    if steps == 0:
+        raise UsageError("steps is 0, and must be at least 1")
+    settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
     cloaked = _cloak(photo, load_victim(model, device), goal, settings, destination_for(photo, output, force))
     warn_of_losses([(name_of(photo), cloaked.photo.lost)])
     return cloaked

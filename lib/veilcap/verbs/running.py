@@ -11,7 +11,7 @@ from pathlib import Path
 from tqdm import tqdm
 
 from veilcap.errors import UsageError
-from veilcap.files import PathLike, Paths, write_json
+from veilcap.files import PathLike, Paths, as_paths, write_json
 from veilcap.progress import log
 from veilcap.studies.notebooks import open_lab, row_names
 
@@ -39,7 +39,7 @@ def run(
     interruption, the same call skips the notebooks that it had finished.
     """
     wanted = list(row_names(rows))
-    paths = _chosen([notebooks] if isinstance(notebooks, PathLike) else list(notebooks), bool(wanted))
+    paths = _chosen(as_paths(notebooks), bool(wanted))
     values = {
         "profile": profile,
         "data_dir": os.fspath(data or ""),
@@ -74,7 +74,7 @@ def run(
     return [str(output) for output in outputs]
 
 
-def _chosen(names: list[PathLike], with_rows: bool) -> list[Path]:
+def _chosen(names: list[Path], with_rows: bool) -> list[Path]:
     paths: dict[str, Path] = {}
     for name in (os.fspath(each) for each in names):
         if (path := runner.find(name)) is None:

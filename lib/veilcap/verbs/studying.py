@@ -10,7 +10,7 @@ import yaml
 from veilcap.data import downloads
 from veilcap.devices import pick_device
 from veilcap.errors import UsageError
-from veilcap.files import PathLike
+from veilcap.files import PathLike, Paths, as_paths
 from veilcap.hub import hub_folder
 from veilcap.models.backbones import HUB_FILES
 from veilcap.progress import log
@@ -57,10 +57,10 @@ def train(
     return record
 
 
-def publish(paths: Iterable[PathLike], output: PathLike = "figures/records") -> list[Path]:
+def publish(paths: Paths, output: PathLike = "figures/records") -> list[Path]:
     """Copy records, or all those under a folder such as runs/cpu/records, to `output`/<profile>/<study>/."""
     found = [
-        file for path in map(Path, paths) for file in (sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path])
+        file for path in as_paths(paths) for file in (sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path])
     ]
     return [records.publish(file, Path(output)) for file in found]
 
