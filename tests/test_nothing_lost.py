@@ -97,3 +97,46 @@ def test_wrong_calls_from_python_are_usage_errors(tmp_path):
     ):
         with pytest.raises(UsageError):
             call()
+
+
+def test_a_namesake_that_is_still_there_lends_its_boxes_only_to_a_copy(tmp_path):
+    first, other, copy = (tmp_path / day / "IMG_1.jpg" for day in ("first", "other", "copy"))
+    for path, content in ((first, b"one"), (other, b"two"), (copy, b"one")):
+        path.parent.mkdir()
+        path.write_bytes(content)
+    with pytest.warns(VeilcapWarning, match="those boxes are not used"):
+        assert assign({str(first): [BOX]}, [other]) == {other: []}
+    with pytest.warns(VeilcapWarning, match="in another folder"):
+        assert assign({str(first): [BOX]}, [other, copy]) == {other: [], copy: [BOX]}
+
+
+def test_a_pil_image_gets_the_boxes_of_its_file(tmp_path):
+    Image.fromarray(PIXELS).save(tmp_path / "a.png")
+    (tmp_path / "r.csv").write_text("file,x,y,w,h\na.png,1,1,4,4\n")
+    with Image.open(tmp_path / "a.png") as image:
+        assert veilcap.protect(image, veilcap.keygen(), regions=tmp_path / "r.csv").boxes == (BOX,)
+
+
+@pytest.mark.parametrize("tags", [{254: 1}, {50706: b"\x01\x04\x00\x00"}])
+def test_a_raw_files_preview_is_not_taken_for_the_photo(tmp_path, tags):
+    Image.fromarray(PIXELS).save(tmp_path / "a.dng", "TIFF", tiffinfo=tags)
+    with pytest.raises(VeilcapError, match="raw file"):
+        read_photo(tmp_path / "a.dng")
+
+
+@pytest.mark.parametrize(("kind", "white"), [("f4", 1), ("f4", 255), ("i4", 255), ("i4", 65535)])
+def test_floats_and_wide_integers_are_read_on_their_scale(tmp_path, kind, white):
+    Image.fromarray(np.array([[0, white / 5, white]], kind)).save(tmp_path / "a.tif")
+    assert read_photo(tmp_path / "a.tif").pixels[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("values", [(0, 4080), (0, 1.5), (-1, 1), (0, 1e6), (0, np.inf)])
+def test_values_on_no_known_scale_are_refused(values):
+    with pytest.raises(VeilcapError, match="on no known scale"):
+        read_photo(Image.fromarray(np.array([values], np.float32)))
+
+
+def test_a_key_file_may_be_named_like_a_key(tmp_path):
+    key = veilcap.keygen(tmp_path / "veilcap-key-1-home.key")
+    protected = veilcap.protect(PIXELS, tmp_path / "veilcap-key-1-home.key", boxes=[BOX])
+    assert np.array_equal(veilcap.reveal(protected, key).pixels, PIXELS)

@@ -173,7 +173,8 @@ def test_names_find_their_photos():
     with pytest.warns(VeilcapWarning, match="not used"):
         assert assign({"a/x.jpg": [ONE], "b/x.jpg": [TWO]}, [b]) == {b: [TWO]}
     assert assign({"a/x.jpg": [ONE]}, [a, b]) == {a: [ONE], b: []}
-    assert assign({"C:\\old\\X.JPG": [ONE], None: [TWO]}, [a]) == {a: [TWO, ONE]}
+    with pytest.warns(VeilcapWarning, match="in another folder"):
+        assert assign({"C:\\old\\X.JPG": [ONE], None: [TWO]}, [a]) == {a: [TWO, ONE]}
     upper = Path("a/X.jpg")
     assert assign({"a/x.jpg": [ONE], "a/X.jpg": [TWO]}, [a, upper]) == {a: [ONE], upper: [TWO]}
     for regions, photos in (({"x.jpg": [ONE]}, [a, b]), ({"c/x.jpg": [ONE], "d/x.jpg": [TWO]}, [a])):
