@@ -147,6 +147,11 @@ def test_a_users_text_stays_text(tmp_path):
     exhibits.save(scores.scores_plot({ODD: captioning(30)}, "methods"), tmp_path / "plot")  # as mathematics, it raises
 
 
+def test_a_notebook_keeps_an_interval_on_one_line():
+    shown = Table("T", [{"Gap": "-0.9 [-1.4, +0.2], one seed"}])._repr_html_()
+    assert "-0.9 [-1.4,&nbsp;+0.2], one seed" in shown
+
+
 @pytest.mark.parametrize("named", ["runs", "runs/cpu", "runs/cpu/records", "runs/cpu/records/captioning"])
 def test_records_are_found_from_any_level_of_a_runs_folder(named, tmp_path, monkeypatch):
     write_record(tmp_path / "runs/cpu/records/captioning/mine.json", captioning(30))

@@ -28,6 +28,11 @@ def latex_text(text: str) -> str:
     return " ".join(text.split()).translate(_LATEX)
 
 
+def _html_cell(text: str) -> str:
+    """A narrow column may break a line before an interval, but not inside it."""
+    return re.sub(r"(\[[-+.\d]+,) (?=[-+.\d]+\])", r"\1&nbsp;", html.escape(text))
+
+
 @dataclass(frozen=True)
 class Table:
     """Each row maps column names to text. A notebook shows a table that is a cell's last value."""
@@ -67,7 +72,7 @@ class Table:
 
     def _repr_html_(self) -> str:
         header, *body = (
-            "<tr>" + "".join(f'<{tag} style="text-align:left">{html.escape(text)}</{tag}>' for text in row) + "</tr>"
+            "<tr>" + "".join(f'<{tag} style="text-align:left">{_html_cell(text)}</{tag}>' for text in row) + "</tr>"
             for number, row in enumerate(self._grid())
             for tag in ["td" if number else "th"]
         )
