@@ -15,7 +15,9 @@ EMBEDDED = ("dog", "white", "sitting", "random")  # of Table 3
 DISAPPEARING = ("man", "group", "white", "standing")  # of Table 5
 HUB_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 READERS = ("default", "dual-stream", "sat", "att-scst", "ort")  # of the transfer matrix
-COMPARED = ("say-ort-model-alpha1", "say-ort-model-alpha1-forced")  # the paper's attack on cloak-say-ort's photos
+COMPARED = tuple(  # the paper's attack on the photos and targets of cloak-say-ort and cloak-say-ort-human
+    f"say-ort-{targets}-alpha1{follow}" for targets in ("model", "human") for follow in ("", "-forced")
+)
 
 
 def rows(profile: str) -> dict[str, Cell]:
@@ -65,6 +67,7 @@ def cloak_rows(profile: str) -> dict[str, Cell]:
         ),
         **{f"cloak-hide-{victim}": against(victim, goal="hide", keyword="man") for victim in READERS[1:]},
         "cloak-say-ort": against("ort", targets="model"),
+        "cloak-say-ort-human": replace(against("ort", targets="human"), readers=()),
     }
 
 

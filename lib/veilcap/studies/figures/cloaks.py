@@ -9,7 +9,7 @@ from veilcap.studies.records import Record
 
 
 def cloaks_table(cloaks: Records, attacks: Records) -> Table:
-    """Our attack's rows, and then the paper's attack on the photos and targets of the last."""
+    """Our attack's rows, and then the paper's attack on the photos and targets of the last two."""
     columns = {"Goal met (%)": ("success", ""), "PSNR (dB)": ("psnr", ""), "Steps": ("steps", "")}
     columns |= {
         f"{label} (%)": ("success", name)
@@ -21,9 +21,9 @@ def cloaks_table(cloaks: Records, attacks: Records) -> Table:
         cells = {heading: shown(mean([record] if record else [], *measure)) for heading, measure in columns.items()}
         rows.append({"Row": name, "Photos": str(len(record["photos"])) if record else "", **cells})
     note = (
-        "The victim is default unless the row names another. The targets are model-written, except in cloak-say-human; "
-        "the hidden word is “man”, with its similar words. cloak-say-jpeg was made to survive JPEG. The last two rows "
-        "are paper 2's attack on the photos and targets of cloak-say-ort, along the victim's caption and "
+        "The victim is default unless the row names another. The targets are model-written unless it says human; "
+        "the hidden word is “man”, with its similar words. cloak-say-jpeg was made to survive JPEG. The last four rows "
+        "are paper 2's attack on the photos and targets of the two before them, along the victim's caption and "
         "teacher-forced. SmolVLM gets at most 50 steps, and none to shrink a success. "
         "PSNR and steps are means over all photos, missed ones too. Noise is random noise of the same "
         "size. Brackets are 95% intervals."
