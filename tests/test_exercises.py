@@ -1,6 +1,7 @@
 """The exercises: the solutions pass their checks, and blanks and the usual mistakes do not."""
 
 import nbformat
+import pytest
 from blank_exercises import FOLDER, blanked
 
 MISTAKES = {
@@ -32,6 +33,20 @@ def test_the_solutions_are_right():
 def test_the_students_copy_is_the_solutions_blanked_and_runs_to_its_end():
     assert nbformat.read(FOLDER / "exercises.ipynb", as_version=4) == blanked(), "run tools/blank_exercises.py"
     assert verdicts(code("exercises.ipynb")) == dict.fromkeys(MISTAKES, "not written yet")
+
+
+def test_a_hint_names_the_mistake_that_was_made():
+    source = code("solutions.ipynb").replace("/ p2) / p1).real", "/ p2) / p1).__abs__()")
+    found = verdicts(source.replace("return abs(np.fft", "return np.real(np.fft"))
+    assert "loses the signs" in found["decrypt"]
+    assert "take the modulus" in found["steal"]
+
+
+def test_an_answer_that_raises_is_no_longer_right():
+    exec(code("solutions.ipynb"), names := {})
+    with pytest.raises(ZeroDivisionError), names["check"]("greedy"):
+        raise ZeroDivisionError
+    assert names["verdicts"]["greedy"] == "raised an error"
 
 
 def test_each_check_catches_a_usual_mistake():

@@ -107,6 +107,13 @@ def test_the_subset_holds_only_photos_with_a_region():
     assert line(scores.regions_table(records), Row="blocked")["Photos"] == "20"
 
 
+def test_whole_people_are_set_beside_the_same_photos_in_the_clear():
+    people = captioning(30)
+    people["photos"] = {name: photo | {"has_region": True} for name, photo in people["photos"].items()}
+    table = scores.regions_table({"original": captioning(30), "people-blocked": people})
+    assert [row["Photos"] for row in table.rows if row["Row"] == "original"] == ["20", str(len(people["photos"]))]
+
+
 def test_runs_on_other_photos_are_not_compared():
     assert claims1.compare({"a": captioning(9), "b": captioning(1, photos=30)}, "a", "b").verdict == NOT_MEASURED
 
