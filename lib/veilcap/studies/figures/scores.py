@@ -170,15 +170,11 @@ def seeds_table(records: Records, metric: str = "CIDEr") -> Table:
 def regions_table(records: Records) -> Table:
     """The rows scored on just the photos in which something was hidden, each kind of region beside `original`."""
     lines, rows = [], [*SEEDED, *TABLES["people"]]
-    people = [record["photos"] for row in TABLES["people"] if (record := first(records, row))]
-    for kind, group in {"a face": SEEDED, "a person": ("original", *TABLES["people"])}.items():
-        for row in group:
+    for kind, group in {"a face": SEEDED, "a person": TABLES["people"]}.items():
+        chosen = next((with_region(record["photos"]) for row in group if (record := first(records, row))), {})
+        for row in dict.fromkeys(("original", *group)):
             record = first(records, row)
-            photos = record["photos"] if record else {}
-            if (kind, row) == ("a person", "original"):  # its own record marks the photos with a face
-                photos = {name: photos[name] for name in with_region(people[0] if people else {}) if name in photos}
-            else:
-                photos = with_region(photos)
+            photos = {name: photo for name, photo in record["photos"].items() if name in chosen} if record else {}
             scored = _ours(record | {"photos": photos} if record and photos else None)
             lines.append({"Photos with": kind, "Row": row, "Photos": str(len(photos)) if record else "", **scored})
     return Table("Only the test photos that have a region", lines, _note(records, rows, _ONE_SEED))
