@@ -22,12 +22,12 @@ figures: .venv/installed
 	$(BIN)/veilcap figures -o figures $(ARGS)
 
 notebooks: .venv/installed
-	$(BIN)/python tools/refresh_notebooks.py $(ARGS)
+	$(BIN)/python notebooks/tools/refresh_notebooks.py $(ARGS)
 
 bench: .venv/installed runs/deface/installed
-	$(BIN)/python benchmarks/speed.py --deface runs/deface/bin $(ARGS)
+	$(BIN)/python tests/benchmarks/speed.py --deface runs/deface/bin $(ARGS)
 
-runs/deface/installed: benchmarks/deface.txt
+runs/deface/installed: tests/benchmarks/deface.txt
 	$(PYTHON) -m venv runs/deface
 	runs/deface/bin/python -m pip install --quiet -r $<
 	touch $@

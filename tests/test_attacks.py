@@ -12,6 +12,7 @@ from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim, load_victim
 from veilcap.attacks.wordlists import meaningful, similar
 from veilcap.data.samples import sample
+from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError
 from veilcap.models.checkpoints import build_captioner
@@ -21,7 +22,6 @@ from veilcap.photos import Photo
 from veilcap.studies.attacking import Cell, _trials, measure_cell, with_noise
 from veilcap.studies.captioning import Bench
 from veilcap.studies.figures import cloaks
-from veilcap.studies.sources import Sources
 
 CPU = torch.device("cpu")
 # Three steps over <pad>, <start>, <end>, <unk>, "a", "man", "woman", "dog". The victim says "a man".

@@ -2,11 +2,11 @@ import pytest
 import torch
 
 from veilcap.data.corpus import Example
+from veilcap.data.sources import Sources
 from veilcap.studies import breaks, leaks
 from veilcap.studies.captioning import Bench
 from veilcap.studies.figures import costs
 from veilcap.studies.figures.audit import leaks_table
-from veilcap.studies.sources import Sources
 from veilcap.studies.timing import SIDES, Timing, measure_timing
 
 CPU = torch.device("cpu")

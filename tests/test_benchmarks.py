@@ -8,8 +8,8 @@ import pytest
 import torch
 
 import veilcap
+from veilcap.data.sources import Sources
 from veilcap.models.decoding import describe
-from veilcap.studies.sources import Sources
 
 
 @pytest.mark.parametrize("penalty", [0.0, 0.5, 1.0])

@@ -10,10 +10,10 @@ from PIL import Image
 
 import veilcap
 from veilcap.data.samples import sample
-from veilcap.encryption.protected import open_photo
 from veilcap.errors import UsageError, VeilcapWarning
 from veilcap.models.encoder import photo_image, to_image
 from veilcap.regions.boxes import Box
+from veilcap.tool.formats.protected import open_photo
 
 FACE = Box(168, 55, 114, 130)
 pytestmark = pytest.mark.filterwarnings("ignore:DRPE is for study", "ignore:.*does not keep")

@@ -11,13 +11,13 @@ from test_training import free_port, killed_training
 
 import veilcap
 from veilcap.data.readers import load_corpus
+from veilcap.data.regions import corpus_regions
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.models.checkpoints import load_captioner
 from veilcap.models.checks import check_captioner
-from veilcap.studies.inputs import Images
-from veilcap.studies.regions import corpus_regions
 from veilcap.training import loop
+from veilcap.training.inputs import Images
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 GOALS = [{"say": "a dog runs"}, {"add": "dog"}, {"say": "a man sits", "add": "dog"}, {"scramble": True}]

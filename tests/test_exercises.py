@@ -31,7 +31,9 @@ def test_the_solutions_are_right():
 
 
 def test_the_students_copy_is_the_solutions_blanked_and_runs_to_its_end():
-    assert nbformat.read(FOLDER / "exercises.ipynb", as_version=4) == blanked(), "run tools/blank_exercises.py"
+    assert nbformat.read(FOLDER / "exercises.ipynb", as_version=4) == blanked(), (
+        "run notebooks/tools/blank_exercises.py"
+    )
     assert verdicts(code("exercises.ipynb")) == dict.fromkeys(MISTAKES, "not written yet")
 
 

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import veilcap
+from veilcap.data.sources import Sources
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.counts import overall
 from veilcap.studies import paper1
@@ -20,7 +21,6 @@ from veilcap.studies.figures.evidence import FAILS, HOLDS, UNTOLD, Estimate, Fin
 from veilcap.studies.figures.table import NOT_MEASURED, Table
 from veilcap.studies.paper1 import TABLES
 from veilcap.studies.records import FORMAT, published, write_record
-from veilcap.studies.sources import Sources
 
 ODD = r"a_b|$x^$<i>"
 

@@ -20,11 +20,11 @@ from PIL import Image
 
 import veilcap
 from veilcap import Box, VeilcapError, VeilcapWarning, reveal
-from veilcap.encryption import container
-from veilcap.encryption.keys import Key, holds_key
-from veilcap.encryption.protected import open_photo
-from veilcap.encryption.sealing import seal
 from veilcap.photos import Photo, encode_png, write_png
+from veilcap.tool.formats import container
+from veilcap.tool.formats.keys import Key, holds_key
+from veilcap.tool.formats.protected import open_photo
+from veilcap.tool.formats.sealing import seal
 
 VECTORS = Path(__file__).parent / "vectors"
 MANIFEST = json.loads((VECTORS / "vectors.json").read_text("utf-8"))

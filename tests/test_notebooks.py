@@ -13,8 +13,8 @@ from PIL import Image
 from refresh_notebooks import MAX_BYTES, WIDGET, code_digest, refresh, strip
 
 from veilcap.data.samples import sample
-from veilcap.studies import runner
 from veilcap.studies.parameters import COMMON
+from veilcap.tool import runner
 
 each_notebook = pytest.mark.parametrize("path", runner.course(), ids=lambda path: path.stem)
 

@@ -17,10 +17,10 @@ import veilcap
 from veilcap.cli import _application
 from veilcap.models.captioner import padded
 from veilcap.models.settings import ModelSettings
-from veilcap.studies import runner
 from veilcap.studies.attacking import Cell
 from veilcap.studies.records import read_record
 from veilcap.studies.rows import Row, changed
+from veilcap.tool import runner
 from veilcap.training.settings import TrainingSettings
 
 VECTORS = Path(__file__).parent / "vectors"

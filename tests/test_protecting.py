@@ -11,12 +11,12 @@ from PIL import Image
 
 from veilcap import UsageError, VeilcapError, VeilcapWarning, cli, keygen, protect, reveal
 from veilcap.data.samples import sample
-from veilcap.encryption.keys import Key
-from veilcap.encryption.protected import open_photo
 from veilcap.errors import NoRegions
 from veilcap.photos import list_photos, read_photo
-from veilcap.verbs import batch
-from veilcap.verbs.protecting import protect_files, reveal_files
+from veilcap.tool import batch
+from veilcap.tool.formats.keys import Key
+from veilcap.tool.formats.protected import open_photo
+from veilcap.tool.protecting import protect_files, reveal_files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 BOX = "--key my.key --box 2,3,10,10"

@@ -97,7 +97,7 @@ def test_a_failing_hub(tmp_path, monkeypatch, fallback):
 
 def test_the_onnx_file_covers_real_faces(shared_data, monkeypatch):
     monkeypatch.setenv("VEILCAP_YUNET", str(shared_data / "models" / yunet.FILE))
-    benchmark = runpy.run_path(str(Path(__file__).parents[1] / "benchmarks" / "detection.py"))
+    benchmark = runpy.run_path(str(Path(__file__).parent / "benchmarks" / "detection.py"))
     record = benchmark["measure"](dict(list(benchmark["faces"](shared_data / "faces").items())[::6]), "faces")
     assert record["coverage"]["tall"]["percent"] >= 90 and record["mean_area_percent"] <= 20
 

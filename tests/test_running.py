@@ -13,9 +13,10 @@ from papermill.translators import PythonTranslator
 import veilcap
 from veilcap.cli import main
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.studies import parameters, runner
+from veilcap.studies import parameters
 from veilcap.studies.lab import STUDIES
 from veilcap.studies.notebooks import open_lab
+from veilcap.tool import runner
 
 DEFAULTS = 'profile = "demo"\ndata_dir = ""\ndevice = "cpu"\nseed = 0\nruns_dir = ""\n'
 STUDY = DEFAULTS + "rows = []\nrerun = False\nrate = 0.1\nsizes = [1, 2]\n"

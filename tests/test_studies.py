@@ -11,6 +11,7 @@ from filelock import FileLock
 from PIL import Image
 
 from veilcap.data.readers import load_corpus
+from veilcap.data.regions import PUBLISHED, corpus_regions, read_edges, to_boxes
 from veilcap.data.scenes import is_drawn
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
@@ -24,11 +25,10 @@ from veilcap.studies import lab as lab_module
 from veilcap.studies import paper1
 from veilcap.studies.attacking import Cell
 from veilcap.studies.captioning import matches
-from veilcap.studies.inputs import Features, Images
 from veilcap.studies.lab import PROFILES, STUDIES, Lab, Study
 from veilcap.studies.records import publish, published, published_dir, read_record
-from veilcap.studies.regions import PUBLISHED, corpus_regions, read_edges, to_boxes
 from veilcap.studies.rows import changed
+from veilcap.training.inputs import Features, Images
 
 
 def features(scenes, row, views):

@@ -11,6 +11,8 @@ from safetensors.torch import load_file
 
 import veilcap
 from veilcap.data.readers import load_corpus
+from veilcap.data.regions import corpus_regions
+from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.models.checkpoints import build_captioner, load_captioner
@@ -18,13 +20,11 @@ from veilcap.models.decoding import describe
 from veilcap.studies import inputs, paper1, paper2, victims
 from veilcap.studies.attacking import measure_cell
 from veilcap.studies.captioning import Bench
-from veilcap.studies.inputs import Images
-from veilcap.studies.regions import corpus_regions
-from veilcap.studies.sources import Sources
+from veilcap.tool.studying import _read_row
 from veilcap.training import loop
+from veilcap.training.inputs import Images
 from veilcap.training.objectives import Likelihood, SelfCritical
 from veilcap.training.settings import TrainingSettings
-from veilcap.verbs.studying import _read_row
 
 CPU = torch.device("cpu")
 

@@ -20,30 +20,29 @@ from veilcap.errors import (
 if TYPE_CHECKING:
     from veilcap.models.checkpoints import load_captioner
     from veilcap.regions.boxes import Box
-    from veilcap.verbs.captioning import caption
-    from veilcap.verbs.cloaking import cloak
-    from veilcap.verbs.drawing import figures
-    from veilcap.verbs.protecting import detect, keygen, protect, reveal
-    from veilcap.verbs.running import run
-    from veilcap.verbs.scoring import score
-    from veilcap.verbs.studying import fetch, publish, train
+    from veilcap.tool.captioning import caption
+    from veilcap.tool.cloaking import cloak
+    from veilcap.tool.drawing import figures
+    from veilcap.tool.protecting import detect, keygen, protect, reveal
+    from veilcap.tool.running import run
+    from veilcap.tool.scoring import score
+    from veilcap.tool.studying import fetch, publish, train
 
 __all__ = [
     "Box", "Damaged", "NewerFormat", "NoRegions", "NotProtected", "UsageError", "VeilcapError", "VeilcapWarning",
     "WrongKey", "caption", "cloak", "detect", "fetch", "figures", "keygen", "load_captioner", "protect", "publish",
     "reveal", "run", "score", "train",
 ]  # fmt: skip
-_HOMES = {
-    "models.checkpoints": ["load_captioner"],
-    "regions.boxes": ["Box"],
-    "verbs.captioning": ["caption"],
-    "verbs.cloaking": ["cloak"],
-    "verbs.drawing": ["figures"],
-    "verbs.protecting": ["detect", "keygen", "protect", "reveal"],
-    "verbs.running": ["run"],
-    "verbs.scoring": ["score"],
-    "verbs.studying": ["fetch", "publish", "train"],
+COMMANDS = {  # each module's, in the order of `veilcap --help`
+    "tool.protecting": ["keygen", "detect", "protect", "reveal"],
+    "tool.captioning": ["caption"],
+    "tool.cloaking": ["cloak"],
+    "tool.scoring": ["score"],
+    "tool.running": ["run"],
+    "tool.drawing": ["figures"],
+    "tool.studying": ["train", "publish", "fetch"],
 }
+_HOMES = COMMANDS | {"models.checkpoints": ["load_captioner"], "regions.boxes": ["Box"]}
 
 
 def __getattr__(name: str) -> Any:

@@ -74,6 +74,16 @@ class Photo:
         return ()
 
     @property
+    def is_complex(self) -> bool:
+        """Whether its regions hold DRPE's complex values, of which the pixels show only a part."""
+        return False
+
+    def real_and_imaginary(self, top: int = 0, bottom: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """Paper 1's two pictures, or some of their rows, float32 (H, W, 3) in [0, 1]. Here both are what is seen."""
+        real = Photo(self.pixels[top:bottom]).rgb / np.float32(255)
+        return real, real.copy()
+
+    @property
     def outside(self) -> np.ndarray:
         """(H, W), true where the pixels are neither encrypted nor in any way transparent."""
         return ~self.mask & (self.pixels[..., 3:] == 255).all(2)

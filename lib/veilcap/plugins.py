@@ -19,7 +19,7 @@ from veilcap.errors import UsageError
 
 _STARTED = time.time()
 _SOURCES: dict[ModuleType, tuple[object, bytes]] = {}  # with the module's spec, which is new at each reload
-_TOOLS = ("veilcap.studies.lab", "veilcap.studies.sources")  # their objects change as they work, and decide no result
+_TOOLS = ("veilcap.studies.lab", "veilcap.data.sources")  # their objects change as they work, and decide no result
 
 
 def is_own(name: str) -> bool:

@@ -11,7 +11,6 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from veilcap.encryption.protected import ProtectedPhoto
 from veilcap.models.encoder import photo_image, resize, to_image
 from veilcap.photos import Photo
 
@@ -65,7 +64,7 @@ class Canvas:
         self.height, self.width = self.pixels.shape[:2]
         self.shape = (3, min(self.height, size), min(self.width, size))
         self.image, self.free, self.planes = to_image(self.pixels, size).to(device), photo.outside, None
-        if planes and isinstance(photo, ProtectedPhoto) and photo.cipher == "drpe":
+        if planes and photo.is_complex:
             # What DRPE's two pictures add to the visible one.
             self.planes = photo_image(photo, size).to(device) - self.image.repeat(2, 1, 1)
         fine = Image.fromarray(self.free).convert("L").resize((min(self.width, 3 * size), min(self.height, 3 * size)))

@@ -3,8 +3,12 @@
 import numpy as np
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from cryptography.hazmat.primitives.hashes import SHA256
+from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilcap.errors import VeilcapError
+
+KEY_BYTES = 32
 
 TAG_BYTES = 16
 ZERO_NONCE = bytes(12)
@@ -26,3 +30,8 @@ def decrypt(noise: np.ndarray, tag: bytes, key: bytes, context: bytes = b"") -> 
     except InvalidTag:
         raise VeilcapError("the encrypted pixels have changed") from None
     return np.frombuffer(bytearray(plain), np.uint8).reshape(noise.shape)
+
+
+def derive(secret: bytes, salt: bytes, label: str) -> bytes:
+    """32 bytes for one purpose: HKDF-SHA-256 with the info `veilcap/v1/<label>`."""
+    return HKDF(SHA256(), KEY_BYTES, salt, f"veilcap/v1/{label}".encode()).derive(secret)

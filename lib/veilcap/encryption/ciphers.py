@@ -15,7 +15,7 @@ from torch import Tensor
 
 from veilcap.devices import beside
 from veilcap.encryption import aes, drpe
-from veilcap.encryption.keys import derive
+from veilcap.encryption.aes import derive
 from veilcap.regions.boxes import Box, union
 
 Cipher = Callable[[Tensor, Sequence[Box], bytes, bytes], Tensor]

@@ -8,7 +8,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from veilcap.encryption.protected import ProtectedPhoto
 from veilcap.models.backbones import Backbone
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
@@ -29,7 +28,7 @@ def to_image(pixels: np.ndarray, size: int) -> Tensor:
 
 def photo_image(photo: Photo, size: int) -> Tensor:
     """Any photo as an encoder's input: six channels if it holds DRPE's planes, and otherwise three."""
-    if isinstance(photo, ProtectedPhoto) and photo.cipher == "drpe":
+    if photo.is_complex:
         tops = range(0, len(photo.pixels), STRIP)
         return _from_strips((np.dstack(photo.real_and_imaginary(top, top + STRIP)) for top in tops), size)
     return to_image(photo.rgb, size)

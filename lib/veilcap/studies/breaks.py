@@ -17,9 +17,9 @@ from veilcap.evaluation.attacks import psnr
 from veilcap.models.encoder import to_image, to_pixels
 from veilcap.regions.boxes import Box
 from veilcap.studies.captioning import Bench
-from veilcap.studies.inputs import study_key
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job
+from veilcap.training.inputs import study_key
 
 REVISION = 2
 KNOWN = ("cat", "coffee", "rocket")  # the photos of which the attacker has both plaintext and ciphertext

@@ -12,6 +12,7 @@ from filelock import FileLock
 
 from veilcap.data.glove import read_glove
 from veilcap.data.scenes import is_drawn
+from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import MARKS, Vocabulary, words
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.captions import score_captions
@@ -27,12 +28,11 @@ from veilcap.models.checkpoints import (
     read_config,
     shipped_names,
 )
-from veilcap.studies.inputs import Features, Images
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row, changed
 from veilcap.studies.showcase import showcase
-from veilcap.studies.sources import Sources
 from veilcap.training import processes
+from veilcap.training.inputs import Features, Images
 from veilcap.training.loop import STATE, caption_all, fit, in_bfloat16
 
 REVISION = 1  # raise it when a fix changes what training or testing gives

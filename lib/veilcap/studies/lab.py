@@ -11,6 +11,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from veilcap.data.sources import Sources
 from veilcap.devices import pick_device
 from veilcap.errors import UsageError
 from veilcap.progress import log
@@ -29,7 +30,6 @@ from veilcap.studies.records import (
     write_record,
 )
 from veilcap.studies.rows import Job, Row
-from veilcap.studies.sources import Sources
 
 PROFILES = ("demo", "cpu", "paper")
 

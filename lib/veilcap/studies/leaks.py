@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from veilcap.data.corpus import Example
+from veilcap.data.regions import FACE_SCORE, Edges, to_boxes
 from veilcap.data.vocabulary import Vocabulary, words
 from veilcap.errors import VeilcapError
 from veilcap.models.checkpoints import build_captioner
@@ -18,10 +19,9 @@ from veilcap.regions.boxes import union
 from veilcap.regions.faces import find_faces, yunet
 from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
-from veilcap.studies.inputs import Features
 from veilcap.studies.records import Record
-from veilcap.studies.regions import FACE_SCORE, Edges, to_boxes
 from veilcap.studies.rows import Job, Row
+from veilcap.training.inputs import Features
 from veilcap.training.loop import Inputs
 
 REVISION = 2

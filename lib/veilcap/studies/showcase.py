@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from veilcap.data.corpus import Example
+from veilcap.data.regions import Edges, to_edges
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.decoding import describe
 from veilcap.models.transformer import Transformer
-from veilcap.studies.inputs import Images
-from veilcap.studies.regions import Edges, to_edges
+from veilcap.training.inputs import Images
 
 ATTENDED = "astronaut/face"
 

@@ -19,9 +19,9 @@ from veilcap.models.settings import ModelSettings
 from veilcap.regions.boxes import Box
 from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
-from veilcap.studies.inputs import Images, Photos, study_key
 from veilcap.studies.records import Record, peak_megabytes
 from veilcap.studies.rows import Job, Row
+from veilcap.training.inputs import Images, Photos, study_key
 from veilcap.training.loop import caption_all
 
 REVISION = 1

@@ -7,6 +7,8 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from veilcap.data.corpus import Example
+from veilcap.data.regions import to_boxes
+from veilcap.data.sources import Sources
 from veilcap.models.checkpoints import load_captioner
 from veilcap.models.decoding import describe
 from veilcap.models.encoder import to_pixels
@@ -16,11 +18,9 @@ from veilcap.studies.figures.diagrams import CENTRE, encrypted_region
 from veilcap.studies.figures.evidence import Records
 from veilcap.studies.figures.examples import FIGURE4, FIGURE5, Panel, attention_figure, gallery
 from veilcap.studies.figures.scores import first
-from veilcap.studies.inputs import Images
 from veilcap.studies.records import Record
-from veilcap.studies.regions import to_boxes
 from veilcap.studies.showcase import attention
-from veilcap.studies.sources import Sources
+from veilcap.training.inputs import Images
 
 CORPUS, COUNT = "flickr8k", 4
 

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 from PIL import Image, ImageDraw
 from skimage.transform import resize
 
+from veilcap.data.regions import to_edges
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.evaluation.captions import ciders
 from veilcap.models.encoder import to_pixels
@@ -19,7 +20,6 @@ from veilcap.studies.figures.evidence import Records
 from veilcap.studies.figures.scores import first
 from veilcap.studies.figures.table import NOT_MEASURED
 from veilcap.studies.records import Record
-from veilcap.studies.regions import to_edges
 from veilcap.studies.showcase import ATTENDED, case_image
 from veilcap.studies.style import RED
 

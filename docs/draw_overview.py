@@ -1,0 +1,27 @@
+"""Draw the README's picture, docs/overview.png, by really protecting, captioning and cloaking a sample photo."""
+
+import warnings
+from pathlib import Path
+
+import veilcap
+from veilcap.data.samples import sample
+from veilcap.studies import style
+from veilcap.studies.figures.examples import gallery
+
+if __name__ == "__main__":
+    style.use()
+    warnings.simplefilter("ignore", veilcap.VeilcapWarning)
+    photo, captioner = sample("camera").pixels, veilcap.load_captioner()
+    protected = veilcap.protect(photo, veilcap.keygen())
+    cloaked = veilcap.cloak(protected, say="a dog is running through the snow", model=captioner)
+    panels = [
+        (photo, veilcap.caption(photo, captioner)),
+        (protected.rgb, cloaked.before),
+        (cloaked.photo.rgb, cloaked.after),
+    ]
+    figure = gallery(
+        [[(pixels, f"“{said}”") for pixels, said in panels]],
+        ["Original", "Protected", "Protected and cloaked"],
+        lines=2,
+    )
+    figure.savefig(Path(__file__).with_name("overview.png"), dpi=130, metadata={"Software": None})

@@ -1,0 +1,203 @@
+"""Many photos: where each one's output goes, and working through them so that one failure stops nothing."""
+
+import multiprocessing
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
+from dataclasses import dataclass
+from itertools import count, islice
+from pathlib import Path
+from typing import Generic, TypeVar
+
+from tqdm import tqdm
+
+from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.files import PathLike, folded
+from veilcap.photos import SUFFIXES, Source
+from veilcap.progress import log, track
+from veilcap.tool.formats.keys import holds_key
+
+T = TypeVar("T")
+PHOTOS_PER_PROCESS = 3  # fewer do not repay starting one
+
+
+@dataclass(frozen=True)
+class Destination:
+    """Where one photo's output goes."""
+
+    path: Path
+    force: bool = False
+    is_input: bool = False
+
+    def check(self) -> Path:
+        """The path, if it may be written now. Ask before the work, to fail early, and again to write."""
+        if self.is_input:
+            raise VeilcapError(f"{self.path}: an input is never overwritten; choose another output")
+        if self.path.is_dir():
+            raise VeilcapError(f"{self.path}: already exists as a folder")
+        if holds_key(self.path):
+            raise VeilcapError(f"{self.path}: a key file is never overwritten; choose another output")
+        if os.path.lexists(self.path) and not self.force:
+            raise VeilcapError(f"{self.path}: already exists; --force overwrites it")
+        return self.path
+
+
+@dataclass(frozen=True)
+class Outcome(Generic[T]):
+    """What became of one photo: the work's `value`, or the `error` that stopped it."""
+
+    photo: Path
+    value: T | None = None
+    error: str | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def plan(
+    photos: Sequence[Path], output: PathLike, force: bool = False, other_inputs: Iterable[Path] = ()
+) -> dict[Path, Destination]:
+    """`output/<stem>.png` for each photo, numbered where stems clash; or for one photo, `output` if it ends in .png."""
+    output = Path(output)
+    if output.is_dir() or output.suffix.lower() not in SUFFIXES:
+        if output.exists() and not output.is_dir():
+            raise UsageError(f"{output}: not a folder")
+        paths = [output / f"{stem}.png" for stem in _distinct_stems(photos)]
+    elif output.suffix.lower() != ".png":
+        raise UsageError(f"{output}: the output is a PNG, which keeps every pixel; name a .png file or a folder")
+    elif len(photos) != 1:
+        raise UsageError(f"{output}: one file cannot hold {len(photos)} photos; name a folder")
+    else:
+        paths = [output]
+    inputs = {_identity(path) for path in (*photos, *other_inputs)} - {None}
+    return {
+        photo: Destination(path, force, _identity(path) in inputs) for photo, path in zip(photos, paths, strict=True)
+    }
+
+
+def destination_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Destination | None:
+    """`plan` for one photo, which may be in memory. Without an output there is no destination."""
+    if output is None:
+        return None
+    origin = files_among(photo, getattr(photo, "filename", None) or None)  # a PIL image remembers its file
+    if not origin and Path(output).suffix.lower() != ".png":
+        raise UsageError(f"{output}: an image in memory has no name of its own; name a .png file")
+    (destination,) = plan(origin or [Path("image")], output, force, files_among(*other_inputs)).values()
+    return destination
+
+
+def files_among(*arguments: object) -> list[Path]:
+    return [Path(argument) for argument in arguments if isinstance(argument, PathLike)]
+
+
+def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) -> Iterator[Outcome[T]]:
+    """Do each photo's work, in order, and report its error and warnings as they come. A wrong call still raises.
+
+    `jobs` is the number of processes, or None for one on each core. With more than one, the work must pickle.
+    """
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"the number of jobs is at least 1, not {jobs}")
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    workers = min(jobs, len(work)) if jobs else min(cores, len(work) // PHOTOS_PER_PROCESS, 60)  # Windows allows 61
+    outcomes = _in_processes(work, workers) if workers > 1 else (_attempt(*item) for item in work.items())
+    for outcome in track(outcomes, label, len(work)):
+        if outcome.warnings or outcome.error:
+            with tqdm.external_write_mode(sys.stderr):
+                for message in outcome.warnings:
+                    warnings.warn(message, VeilcapWarning, stacklevel=2)
+                if outcome.error:
+                    log.error("error: %s", outcome.error)
+        yield outcome
+
+
+def warn_of_losses(losses: Iterable[tuple[str | Path, Iterable[str]]]) -> None:
+    """From each photo's name and its `Photo.lost`, one warning for each kind of loss."""
+    names: dict[str, list[str | Path]] = {}
+    for name, lost in losses:
+        for what in lost:
+            names.setdefault(what, []).append(name)
+    for what, (first, *others) in names.items():
+        subject = f"{first} and {len(others)} more" if others else first
+        warnings.warn(f"{subject}: the output does not keep the input's {what}", VeilcapWarning, stacklevel=3)
+
+
+def _distinct_stems(photos: Sequence[Path]) -> Iterator[str]:
+    taken, given = {folded(photo.stem) for photo in photos}, set()
+    for photo in photos:
+        stem = photo.stem
+        if folded(stem) in given:
+            stem = next(numbered for n in count(2) if folded(numbered := f"{photo.stem}-{n}") not in taken)
+            warnings.warn(f"{photo}: another photo has its name, so its output is {stem}.png", VeilcapWarning, 4)
+        taken.add(folded(stem))
+        given.add(folded(stem))
+        yield stem
+
+
+def _identity(path: Path) -> tuple[int, int] | None:
+    """What is the same for every link to a file, and every spelling of its path."""
+    try:
+        status = path.stat()
+    except OSError:
+        return None
+    return status.st_dev, status.st_ino
+
+
+def _attempt(photo: Path, task: Callable[[], T]) -> Outcome[T]:
+    value = error = None
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", VeilcapWarning)
+        try:
+            value = task()
+        except UsageError:
+            raise
+        except VeilcapError as failure:
+            error = str(failure)
+        except OSError as failure:
+            error = f"{photo}: {failure}"
+        except MemoryError:
+            error = f"{photo}: out of memory"
+    return Outcome(photo, value, error, tuple(str(warning.message) for warning in caught))
+
+
+def _in_processes(work: Mapping[Path, Callable[[], T]], workers: int) -> Iterator[Outcome[T]]:
+    """Only a few photos are queued at a time, so memory does not grow with the folder."""
+    waiting = deque(work)
+    while waiting:
+        try:
+            for outcome in _in_pool([(photo, work[photo]) for photo in waiting], workers):
+                waiting.popleft()
+                yield outcome
+        except BrokenExecutor:  # a decoder crashed, or memory ran out; alone, the next photo shows if it is to blame
+            photo = waiting.popleft()
+            try:
+                yield from _in_pool([(photo, work[photo])], 1)
+            except BrokenExecutor:
+                yield Outcome(photo, error=f"{photo}: the process working on it died, perhaps for lack of memory")
+
+
+def _in_pool(items: Iterable[tuple[Path, Callable[[], T]]], workers: int) -> Iterator[Outcome[T]]:
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+    try:
+        futures = (pool.submit(_attempt, photo, task) for photo, task in items)
+        queued = deque(islice(futures, 4 * workers))
+        while queued:
+            yield queued.popleft().result()
+            queued.extend(islice(futures, 1))
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker() -> None:
+    """One thread for each process. The parent alone answers Ctrl-C, and no worker outlives it."""
+    os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_exit_with_parent, daemon=True).start()
+
+
+def _exit_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""What `protect` stores: keys and protected files."""

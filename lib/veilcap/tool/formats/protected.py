@@ -1,0 +1,91 @@
+"""A protected photo, and what can be read from it without the key."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from veilcap.errors import VeilcapError
+from veilcap.files import PathLike
+from veilcap.photos import Chunk, Photo, Source, name_of, read_photo
+from veilcap.regions.boxes import Box, union
+from veilcap.tool.formats import container
+from veilcap.tool.formats.container import Header, damaged
+
+STEPS = 8  # DRPE's planes are stored in eighths of a grey level; whole levels would not decrypt exactly
+PLANE_TYPE = np.dtype(">i2")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ProtectedPhoto(Photo):
+    """A photo with noise in its regions, and the payload that the key needs to undo that."""
+
+    header: Header
+    body: bytes = field(repr=False)
+
+    @property
+    def cipher(self) -> str:
+        return self.header.cipher
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        return self.header.boxes
+
+    @property
+    def mask(self) -> np.ndarray:
+        return union(self.boxes, *self.size)
+
+    @property
+    def chunks(self) -> tuple[Chunk, ...]:
+        return container.split(self.header.pack() + self.body)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.cipher == "drpe"
+
+    def planes(self) -> Iterator[tuple[Box, np.ndarray]]:
+        """Each DRPE box with its planes as stored: (channels, 2, h, w), real then imaginary. AES has none."""
+        offset = 0
+        for box in self.boxes if self.cipher == "drpe" else ():
+            planes = np.frombuffer(self.body, PLANE_TYPE, self.header.channels * 2 * box.h * box.w, offset)
+            offset += planes.nbytes
+            yield box, planes.reshape(-1, 2, box.h, box.w)
+
+    def real_and_imaginary(self, top: int = 0, bottom: int | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The regions are unclipped. Where boxes overlap, the later one shows."""
+        real, imaginary = super().real_and_imaginary(top, bottom)
+        for box, planes in self.planes():
+            first, last = max(box.y, top), min(box.y + box.h, top + len(real))
+            if first < last:
+                place, part = (
+                    np.s_[first - top : last - top, box.slices[1]],
+                    planes[:3, :, first - box.y : last - box.y],
+                )
+                real[place], imaginary[place] = part.transpose(1, 2, 3, 0) / np.float32(255 * STEPS)
+        return real, imaginary
+
+
+def open_photo(source: Source) -> Photo:
+    """Read any photo. A protected one comes back as a `ProtectedPhoto`, well formed but not authenticated."""
+    name = name_of(source)
+    if (payload := _payload(source)) is None:
+        return read_photo(source)
+    header, body = container.unpack(payload, name)
+    try:
+        photo = read_photo(source, turn=False)  # a viewer's "rotate" may add an orientation, which the boxes ignore
+    except VeilcapError as error:
+        raise damaged(name, "its pixels cannot be decoded") from error
+    if photo.pixels.shape != (header.height, header.width, header.channels):
+        raise damaged(name, "it has been resized, cropped or converted to another mode")
+    return ProtectedPhoto(photo.pixels, photo.profile, photo.lost, header=header, body=body)
+
+
+def _payload(source: Source) -> bytes | None:
+    if isinstance(source, PathLike):
+        return container.read_payload(source)
+    if isinstance(source, Image.Image) and source.format == "PNG":
+        read_photo(source)  # Pillow meets the chunks only after the pixels
+        ours = [data for kind, data, *_ in getattr(source, "private_chunks", ()) if kind == container.CHUNK_TYPE]
+        return b"".join(ours) if ours else None
+    return None

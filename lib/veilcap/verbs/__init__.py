@@ -1,1 +1,0 @@
-"""The functions behind the commands, one module for each group of them."""

@@ -1,0 +1,86 @@
+"""Training speed and GPU memory of the `paper` profile's models at their full sizes. Run it on an idle GPU.
+
+The backbones start from random weights, which cost the same, so it needs no download: only a corpus, with --data.
+"""
+
+import argparse
+import tempfile
+import time
+from contextlib import suppress
+from dataclasses import asdict, replace
+from os import environ
+from pathlib import Path
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from veilcap.data.sources import Sources
+from veilcap.data.vocabulary import Vocabulary
+from veilcap.devices import pick_device
+from veilcap.errors import VeilcapError
+from veilcap.files import write_json
+from veilcap.models.checkpoints import build_captioner
+from veilcap.studies import paper1, victims
+from veilcap.studies.captioning import Bench
+from veilcap.studies.records import Record, provenance
+from veilcap.studies.rows import Row
+from veilcap.training import loop
+from veilcap.training.inputs import Features, Images
+
+WARM, TIMED = 4, 12  # batches
+ROWS = {name: paper1.rows("paper")[name] for name in ("proposed", "baseline", "layers-6-6")} | {
+    name: victims.rows("paper")[f"coco-{name}"] for name in victims.VICTIMS
+}
+
+
+class Timed(Exception):
+    """Ends the training before it scores and saves anything."""
+
+
+def measure(row: Row, bench: Bench) -> Record:
+    """Whole steps of the real loop: reading, encrypting, accumulating and the optimiser."""
+    texts = [text for example in bench.sources.corpus(row.corpus).train for text in example.captions]
+    model = build_captioner(row.model, Vocabulary.build(texts, row.min_count)).to(bench.device)
+    examples = bench.sources.corpus(row.corpus).train[: (WARM + TIMED) * row.training.batch]
+    regions = bench.sources.regions(row.corpus, row.regions)
+    images, times = Images(examples, regions, [row.cipher], row.model.size, bench.seed, bench.device), []
+
+    def stepped(*_: object) -> None:
+        torch.cuda.synchronize()
+        times.append(time.perf_counter())
+        if len(times) == WARM + TIMED:
+            raise Timed
+
+    torch.cuda.empty_cache()
+    torch.cuda.reset_peak_memory_stats()
+    train: loop.Inputs = Features(images, model) if model.encoder.frozen else images
+    with register_optimizer_step_post_hook(stepped), suppress(Timed):
+        loop.fit(model, train, train, row.training, bench.folder)
+    return {
+        "settings": asdict(row),
+        "parameters": sum(weight.numel() for weight in model.parameters() if weight.requires_grad),
+        "photos_per_second": TIMED * row.training.batch / (times[-1] - times[WARM - 1]),
+        "reserved_megabytes": round(torch.cuda.max_memory_reserved() / 1e6),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--data", type=Path, help="Flickr8k's folder; by default the fetched one")
+    parser.add_argument("-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the record")
+    given, rows = parser.parse_args(), {}
+    device, sources = pick_device("cuda"), Sources(given.data)
+    for name, row in ROWS.items():
+        with tempfile.TemporaryDirectory() as folder:
+            environ["VEILCAP_CACHE"] = folder
+            row = replace(row, corpus="flickr8k", start_from=None).but(weights="random")
+            rows[name] = found = measure(row, Bench(sources, device, 0, Path(folder)))
+        print(f"{name}: {found['photos_per_second']:.0f} photos a second, {found['reserved_megabytes']} MB", flush=True)
+    write_json(given.output / "gpu.json", provenance("cuda") | {"data": sources.describe("flickr8k"), "rows": rows})
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except VeilcapError as error:
+        raise SystemExit(f"error: {error}") from None

@@ -1,0 +1,86 @@
+"""Peak memory of the studies, on Linux. Each case runs in a process of its own.
+
+python tests/benchmarks/study_memory.py heaviest --data FLICKR8K    a few batches of the heaviest `cpu` rows
+python tests/benchmarks/study_memory.py growth                      a row on 8,000 and on 80,000 drawn scenes
+"""
+
+import argparse
+import tempfile
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
+from functools import partial
+from multiprocessing import get_context
+from os import environ
+from pathlib import Path
+
+import torch
+
+import veilcap
+from veilcap.data.scenes import draw_scenes
+from veilcap.data.sources import Sources
+from veilcap.data.vocabulary import Vocabulary
+from veilcap.files import write_json
+from veilcap.models.checkpoints import build_captioner
+from veilcap.studies import paper1, paper2
+from veilcap.studies.attacking import measure_cell
+from veilcap.studies.captioning import Bench
+from veilcap.studies.records import peak_megabytes, provenance
+from veilcap.training.loop import fit
+
+
+def fine_tuning(bench: Bench) -> None:
+    row = paper1.rows("cpu")["tune-all"]
+    texts = [text for example in bench.sources.corpus(row.corpus).train for text in example.captions]
+    model = build_captioner(row.model, Vocabulary.build(texts, row.min_count))
+    train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
+    train.examples, dev.examples = train.examples[: 2 * row.training.batch], dev.examples[:8]
+    fit(model, train, dev, row.training, bench.folder)
+
+
+def cloaking(bench: Bench, name: str, photos: int) -> None:
+    cell = paper2.cloak_rows("cpu")[name]
+    measure_cell(replace(cell, photos=photos, attack=replace(cell.attack, steps=1)), bench, name)
+
+
+def whole_row(bench: Bench, scenes: int) -> None:
+    environ["VEILCAP_CACHE"] = str(bench.folder / "cache")
+    draw_scenes(bench.folder / "scenes", scenes, seed=0, size=32)
+    row = paper1.PROPOSED["demo"].but(corpus="any", trained="none", epochs=1, batch=64)
+    veilcap.train(row, bench.folder / "scenes", bench.folder / "run", device="cpu")
+
+
+CASES = {
+    "heaviest": {
+        "tune-all": fine_tuning,
+        "cloak-say-model": partial(cloaking, name="cloak-say-model", photos=10),
+        "cloak-hide-smolvlm": partial(cloaking, name="cloak-hide-smolvlm", photos=1),
+    },
+    "growth": {f"{count} scenes": partial(whole_row, scenes=count) for count in (8_000, 80_000)},
+}
+
+
+def peak(case: Callable[[Bench], None], data: Path | None) -> int | None:
+    with tempfile.TemporaryDirectory() as folder:
+        case(Bench(Sources(data), torch.device("cpu"), 0, Path(folder)))
+    return peak_megabytes()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=list(CASES))
+    parser.add_argument("--data", type=Path)
+    parser.add_argument("-o", "--output", type=Path, default=Path("runs/memory"))
+    given, peaks = parser.parse_args(), {}
+    for name, case in CASES[given.what].items():
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            peaks[name] = pool.submit(peak, case, given.data).result()
+        print(f"{name}: {peaks[name]} MB", flush=True)
+    write_json(given.output / f"{given.what}.json", provenance("cpu") | {"peak_megabytes": peaks})
+
+
+if __name__ == "__main__":
+    try:
+        main()
+    except veilcap.VeilcapError as error:
+        raise SystemExit(f"error: {error}") from None
