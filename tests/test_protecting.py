@@ -16,7 +16,6 @@ from veilcap.photos import list_photos, read_photo
 from veilcap.tool import batch
 from veilcap.tool.formats.keys import Key
 from veilcap.tool.formats.protected import open_photo
-from veilcap.tool.protecting import protect_files, reveal_files
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (20, 30, 3), np.uint8)
 BOX = "--key my.key --box 2,3,10,10"
@@ -161,8 +160,8 @@ def test_torch_is_never_imported():
 def test_real_formats_round_trip(shared_data, cipher):
     root = shared_data / "photo_formats"
     photos = list_photos([root, root / "pngsuite", root / "orientation" / "Landscape_6.jpg"])
-    protected = protect_files(photos, "my.key", "out", boxes=["3,4,20,20", "10,10,50,9"], cipher=cipher)
-    revealed = reveal_files([outcome.value.path for outcome in protected], "my.key", "back")
-    for photo, outcome in zip(photos, revealed, strict=True):
-        original, back = read_photo(photo), read_photo(outcome.value.path)
+    for photo in photos:
+        protect(photo, "my.key", "out.png", boxes=["3,4,20,20", "10,10,50,9"], cipher=cipher, force=True)
+        reveal("out.png", "my.key", "back.png", force=True)
+        original, back = read_photo(photo), read_photo("back.png")
         assert np.array_equal(original.pixels, back.pixels) and (back.profile, back.lost) == (original.profile, ())

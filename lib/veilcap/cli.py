@@ -1,5 +1,6 @@
 """The `veilcap` command. Each of its commands stands beside the function that it calls, as `NAME_command`."""
 
+import io
 import sys
 from importlib import import_module
 
@@ -30,6 +31,8 @@ def _application(called: str = "") -> typer.Typer:
 def main() -> None:
     """Exit with 0 if all was done, 1 if an input failed or a goal was missed, and 2 for a wrong call."""
     speak()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does with what it cannot encode
     try:
         _application(*sys.argv[1:2])(prog_name="veilcap")
     except (VeilcapError, OSError) as error:

@@ -1,6 +1,9 @@
 """What the library raises and warns with. Each message is one line that names the file and the cause."""
 
 from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+LIMITS = {"beam": 1000, "bound": 255, "jobs": 1024, "steps": 100_000}
 
 
 class VeilcapError(Exception):
@@ -9,6 +12,10 @@ class VeilcapError(Exception):
 
 class UsageError(VeilcapError, ValueError):
     """The call itself is wrong, whatever the files hold. A command that meets one exits with status 2."""
+
+
+class AlreadyExists(VeilcapError):
+    """An output's name is taken."""
 
 
 class NoRegions(VeilcapError):
@@ -39,6 +46,13 @@ def check_format(name: object, found: int, known: int) -> None:
     """Refuse a file whose format is later than the one that this release writes."""
     if found > known:
         raise NewerFormat(f"{name}: its format is {found}, which needs a newer veilcap; this one reads {known}")
+
+
+def check_limits(**given: object) -> None:
+    """Refuse a count that is not from 1 to its limit. None stands for a default."""
+    for name, value in given.items():
+        if value is not None and not (isinstance(value, Integral) and 1 <= int(value) <= LIMITS[name]):
+            raise UsageError(f"{name} is {value!r}, and must be a whole number, at least 1 and at most {LIMITS[name]}")
 
 
 def check_choices(settings: object, choices: Mapping[str, Sequence[str]]) -> None:

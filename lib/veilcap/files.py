@@ -5,13 +5,13 @@ import os
 import secrets
 import unicodedata
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any
 
 import platformdirs
 
-from veilcap.errors import UsageError, VeilcapError
+from veilcap.errors import AlreadyExists, UsageError, VeilcapError
 
 PathLike = str | os.PathLike
 Paths = PathLike | Iterable[PathLike]
@@ -39,17 +39,27 @@ def make_folder(folder: Path) -> None:
 
 
 @contextmanager
-def atomic(path: Path, sync: bool = True) -> Iterator[IO[bytes]]:
-    """Open a stream that becomes `path` only once all of it is written, and with `sync` safe from a power cut."""
+def atomic(path: Path, sync: bool = True, *, replace: bool = True, private: bool = False) -> Iterator[IO[bytes]]:
+    """Open a stream that becomes `path` only once all of it is written, and with `sync` safe from a power cut.
+
+    Without `replace`, a file that is there by then stays, even if another process has just written it. A `private`
+    file is for its owner alone from its first byte.
+    """
     make_folder(path.parent)
-    partial = path.with_name(f".{secrets.token_hex(8)}.partial")
+    partial, mode = path.with_name(f".{secrets.token_hex(8)}.partial"), 0o600 if private else 0o666
     try:
-        with partial.open("xb") as stream:
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as stream:
             yield stream
             stream.flush()
             if sync:
                 os.fsync(stream.fileno())
+        if not replace:
+            with suppress(OSError):
+                return os.link(partial, path)
+            path.touch(mode, exist_ok=False)  # the name is taken, or the disk has no links, as on a memory card
         partial.replace(path)
+    except FileExistsError:
+        raise AlreadyExists(f"{path}: already exists; --force overwrites it") from None
     except OSError as error:
         if error.errno and error.filename in (None, str(partial)):  # a full disk names no file
             error.filename = str(path)
@@ -58,8 +68,8 @@ def atomic(path: Path, sync: bool = True) -> Iterator[IO[bytes]]:
         partial.unlink(missing_ok=True)
 
 
-def write_bytes(path: Path, content: bytes) -> None:
-    with atomic(path) as stream:
+def write_bytes(path: Path, content: bytes, *, replace: bool = True, private: bool = False) -> None:
+    with atomic(path, replace=replace, private=private) as stream:
         stream.write(content)
 
 
@@ -71,5 +81,6 @@ def read_json(path: Path) -> dict[str, Any]:
         raise VeilcapError(f"{path}: damaged, as it is not a JSON object") from None
 
 
-def write_json(path: Path, value: Any, indent: int | None = 1) -> None:
-    write_bytes(path, (json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n").encode())
+def write_json(path: Path, value: Any, indent: int | None = 1, *, replace: bool = True) -> None:
+    text = json.dumps(value, indent=indent, ensure_ascii=False, allow_nan=False) + "\n"
+    write_bytes(path, text.encode(), replace=replace)

@@ -57,9 +57,11 @@ class Photo:
     @property
     def rgb(self) -> np.ndarray:
         """(H, W, 3) uint8 in the photo's own colour space, with white behind whatever is transparent."""
-        if self.pixels.shape[2] == 3:
-            return self.pixels
-        image, page = Image.fromarray(self.pixels), Image.new("RGB", self.size, "white")
+        return self.pixels if self.pixels.shape[2] == 3 else self.on("white")
+
+    def on(self, colour: str) -> np.ndarray:
+        """A photo with alpha, on a page of this colour."""
+        image, page = Image.fromarray(self.pixels), Image.new("RGB", self.size, colour)
         page.paste(image, mask=image)
         return np.array(page)
 

@@ -56,7 +56,7 @@ SURVIVE = {"": (SAVED,), "jpeg": (Channel(quality=85, scale=0.75, longest=1600),
 class Canvas:
     """One photo under attack. A change is (3, h, w) in grey levels, and no finer than the victim can see.
 
-    Encrypted regions and transparent pixels stay as they are.
+    Encrypted regions and transparent pixels stay as they are, and a grey photo stays grey.
     """
 
     def __init__(self, photo: Photo, size: int, device: torch.device, planes: bool = False) -> None:
@@ -64,6 +64,7 @@ class Canvas:
         self.height, self.width = self.pixels.shape[:2]
         self.shape = (3, min(self.height, size), min(self.width, size))
         self.image, self.free, self.planes = to_image(self.pixels, size).to(device), photo.outside, None
+        self.is_grey = not ((self.pixels[..., 1:] != self.pixels[..., :1]).any(2) & self.free).any()
         if planes and photo.is_complex:
             # What DRPE's two pictures add to the visible one.
             self.planes = photo_image(photo, size).to(device) - self.image.repeat(2, 1, 1)
@@ -79,7 +80,7 @@ class Canvas:
     def painted(self, change: Tensor) -> np.ndarray:
         """The 8-bit pixels at the photo's own size."""
         pixels = self.pixels.copy()
-        for colour, plane in enumerate(change.detach().cpu()):
+        for colour, plane in enumerate(self._allowed(change).detach().cpu()):
             levels = resize(plane[None, None], self.height, self.width)[0, 0].numpy().round()
             levels += self.pixels[..., colour]
             np.copyto(pixels[..., colour], levels.clip(0, 255, out=levels), casting="unsafe", where=self.free)
@@ -96,8 +97,11 @@ class Canvas:
         """The victim's image of the photo with the change added as floats, which is all that paper 2 looks at."""
         return self._with_planes(self.image + self._shrunk(change, self._fine_mask, SAVED), SAVED)
 
+    def _allowed(self, change: Tensor) -> Tensor:
+        return change.mean(0).expand_as(change) if self.is_grey else change
+
     def _shrunk(self, change: Tensor, mask: Tensor, channel: Channel) -> Tensor:
-        smooth = channel.likeness(resize(change[None], *mask.shape[2:]) * mask, self.height, self.width)
+        smooth = channel.likeness(resize(self._allowed(change)[None], *mask.shape[2:]) * mask, self.height, self.width)
         return resize(smooth, self.size, self.size)[0] / 255
 
     def _with_planes(self, image: Tensor, channel: Channel) -> Tensor:

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from veilcap.data.vocabulary import END, PAD, START, UNKNOWN
-from veilcap.errors import UsageError
+from veilcap.errors import check_limits
 from veilcap.models.captioner import Captioner, evaluating
 
 NEVER_SAID = [PAD, START, UNKNOWN]
@@ -18,8 +18,7 @@ def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
     have ended, or as soon as the best one has and no other could still outrank it: a total can only fall. If no beam
     ends within `max_length`, the best unfinished one is returned.
     """
-    if beam < 1:
-        raise UsageError(f"the beam is {beam}, and must be at least 1")
+    check_limits(beam=beam)
     limit, penalty, device = model.settings.max_length, model.settings.length_penalty, memory.device
     best = torch.full((len(memory), limit), PAD, device=device)
     photos = torch.arange(len(memory), device=device)  # those still being decoded

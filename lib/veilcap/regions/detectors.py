@@ -5,25 +5,39 @@ from collections.abc import Iterable
 import numpy as np
 
 from veilcap.errors import UsageError
-from veilcap.regions.boxes import Box
+from veilcap.photos import Photo
+from veilcap.regions.boxes import Box, union
 
 KINDS = ("faces", "text", "people")
 PERSON_GROWTH = 1.1  # DETR's boxes cut off fingers and hair
 
 
-def parse_kinds(kinds: str | Iterable[str]) -> tuple[str, ...]:
+def ready(kinds: str | Iterable[str]) -> tuple[str, ...]:
     """Check "faces,text" or ["faces", "text"], and give each kind once."""
-    asked = {
-        kind.strip().lower() for part in ([kinds] if isinstance(kinds, str) else kinds) for kind in part.split(",")
-    }
+    parts = [kinds] if isinstance(kinds, str) else kinds
+    asked = {kind.strip().lower() for part in parts for kind in part.split(",")}
     if unknown := sorted(asked - set(KINDS)):
         raise UsageError(f"cannot find {unknown[0]!r}: choose among {', '.join(KINDS)}")
+    if "faces" in asked:  # fetched now, it is fetched once, and its absence is one error
+        from veilcap.regions.yunet import model_file
+
+        model_file()
     return tuple(kind for kind in KINDS if kind in asked)
+
+
+def find_in_every_view(photo: Photo, kinds: str | Iterable[str]) -> list[Box]:
+    """`find` on the photo as any viewer shows it: on white, without its alpha, or on black."""
+    boxes = find(photo.rgb, kinds) if kinds else []
+    if kinds and (photo.pixels[..., 3:] < 255).any():
+        for view in (photo.pixels[..., :3].copy(), photo.on("black")):
+            covered = union(boxes, *photo.size)
+            boxes += [box for box in find(view, kinds) if covered[box.slices].mean() < 0.9]
+    return boxes
 
 
 def find(rgb: np.ndarray, kinds: str | Iterable[str] = ("faces",)) -> list[Box]:
     """The boxes that `protect` uses on this (H, W, 3) uint8 photo: with their margins, and inside the photo."""
-    kinds, boxes = parse_kinds(kinds), []
+    kinds, boxes = ready(kinds), []
     if "faces" in kinds:
         from veilcap.regions.faces import find_faces
 

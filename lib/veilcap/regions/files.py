@@ -7,7 +7,7 @@ import os
 import re
 import warnings
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -43,6 +43,17 @@ def as_box(given: BoxLike) -> Box:
     if w < 1 or h < 1:
         raise UsageError(f"a box's width and height are at least 1 pixel, not {w:g} and {h:g}")
     return Box.around(x, y, x + w, y + h)
+
+
+def given_boxes(
+    photos: Sequence[Path], boxes: Iterable[BoxLike] | None, regions: PathLike | None
+) -> dict[Path, list[Box]]:
+    """Each photo's boxes: those for all, and its own in the regions file."""
+    shared = [] if boxes is None else [boxes] if isinstance(boxes, Box | str) else list(boxes)
+    if shared and all(isinstance(side, numbers.Real) for side in shared):
+        raise UsageError(f"`boxes` is a list of boxes: for one, write [{tuple(shared)}]")
+    listed = {} if regions is None else read_regions(regions)
+    return assign({**listed, None: [*map(as_box, shared), *listed.get(None, [])]}, photos)
 
 
 def read_regions(path: PathLike) -> Regions:

@@ -16,8 +16,8 @@ from typing import Generic, TypeVar
 
 from tqdm import tqdm
 
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
-from veilcap.files import PathLike, folded
+from veilcap.errors import UsageError, VeilcapError, VeilcapWarning, check_limits
+from veilcap.files import PathLike, folded, write_bytes
 from veilcap.photos import SUFFIXES, Source
 from veilcap.progress import log, track
 from veilcap.tool.formats.keys import holds_key
@@ -34,8 +34,8 @@ class Destination:
     force: bool = False
     is_input: bool = False
 
-    def check(self) -> Path:
-        """The path, if it may be written now. Ask before the work, to fail early, and again to write."""
+    def check(self) -> None:
+        """Fail before the work, if the path may not be written."""
         if self.is_input:
             raise VeilcapError(f"{self.path}: an input is never overwritten; choose another output")
         if self.path.is_dir():
@@ -44,7 +44,10 @@ class Destination:
             raise VeilcapError(f"{self.path}: a key file is never overwritten; choose another output")
         if os.path.lexists(self.path) and not self.force:
             raise VeilcapError(f"{self.path}: already exists; --force overwrites it")
-        return self.path
+
+    def write(self, content: bytes, private: bool = False) -> None:
+        self.check()
+        write_bytes(self.path, content, replace=self.force, private=private)
 
 
 @dataclass(frozen=True)
@@ -57,9 +60,7 @@ class Outcome(Generic[T]):
     warnings: tuple[str, ...] = ()
 
 
-def plan(
-    photos: Sequence[Path], output: PathLike, force: bool = False, other_inputs: Iterable[Path] = ()
-) -> dict[Path, Destination]:
+def plan(photos: Sequence[Path], output: PathLike, force: bool, *other_inputs: object) -> dict[Path, Destination]:
     """`output/<stem>.png` for each photo, numbered where stems clash; or for one photo, `output` if it ends in .png."""
     output = Path(output)
     if output.is_dir() or output.suffix.lower() not in SUFFIXES:
@@ -73,24 +74,18 @@ def plan(
     else:
         paths = [output]
     inputs = {_identity(path) for path in (*photos, *other_inputs)} - {None}
-    return {
-        photo: Destination(path, force, _identity(path) in inputs) for photo, path in zip(photos, paths, strict=True)
-    }
+    return {photo: Destination(to, force, _identity(to) in inputs) for photo, to in zip(photos, paths, strict=True)}
 
 
 def destination_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Destination | None:
     """`plan` for one photo, which may be in memory. Without an output there is no destination."""
     if output is None:
         return None
-    origin = files_among(photo, getattr(photo, "filename", None) or None)  # a PIL image remembers its file
+    origin = photo if isinstance(photo, PathLike) else getattr(photo, "filename", None)  # as a PIL image has
     if not origin and Path(output).suffix.lower() != ".png":
         raise UsageError(f"{output}: an image in memory has no name of its own; name a .png file")
-    (destination,) = plan(origin or [Path("image")], output, force, files_among(*other_inputs)).values()
+    (destination,) = plan([Path(origin or "image")], output, force, *other_inputs).values()
     return destination
-
-
-def files_among(*arguments: object) -> list[Path]:
-    return [Path(argument) for argument in arguments if isinstance(argument, PathLike)]
 
 
 def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) -> Iterator[Outcome[T]]:
@@ -98,10 +93,9 @@ def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) 
 
     `jobs` is the number of processes, or None for one on each core. With more than one, the work must pickle.
     """
-    if jobs is not None and jobs < 1:
-        raise UsageError(f"the number of jobs is at least 1, not {jobs}")
+    check_limits(jobs=jobs)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(jobs, len(work)) if jobs else min(cores, len(work) // PHOTOS_PER_PROCESS, 60)  # Windows allows 61
+    workers = min(jobs or min(cores, len(work) // PHOTOS_PER_PROCESS), len(work), 60)  # Windows allows 61
     outcomes = _in_processes(work, workers) if workers > 1 else (_attempt(*item) for item in work.items())
     for outcome in track(outcomes, label, len(work)):
         if outcome.warnings or outcome.error:
@@ -136,13 +130,10 @@ def _distinct_stems(photos: Sequence[Path]) -> Iterator[str]:
         yield stem
 
 
-def _identity(path: Path) -> tuple[int, int] | None:
+def _identity(path: object) -> tuple[int, int] | None:
     """What is the same for every link to a file, and every spelling of its path."""
-    try:
-        status = path.stat()
-    except OSError:
-        return None
-    return status.st_dev, status.st_ino
+    status = Path(path).stat() if isinstance(path, PathLike) and os.access(path, os.F_OK) else None
+    return status and (status.st_dev, status.st_ino)
 
 
 def _attempt(photo: Path, task: Callable[[], T]) -> Outcome[T]:
@@ -153,41 +144,31 @@ def _attempt(photo: Path, task: Callable[[], T]) -> Outcome[T]:
             value = task()
         except UsageError:
             raise
-        except VeilcapError as failure:
-            error = str(failure)
-        except OSError as failure:
-            error = f"{photo}: {failure}"
-        except MemoryError:
-            error = f"{photo}: out of memory"
+        except (VeilcapError, OSError, MemoryError) as failure:
+            error = str(failure) if isinstance(failure, VeilcapError) else f"{photo}: {str(failure) or 'out of memory'}"
     return Outcome(photo, value, error, tuple(str(warning.message) for warning in caught))
 
 
 def _in_processes(work: Mapping[Path, Callable[[], T]], workers: int) -> Iterator[Outcome[T]]:
     """Only a few photos are queued at a time, so memory does not grow with the folder."""
-    waiting = deque(work)
+    waiting, suspect = deque(work), False
     while waiting:
+        pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
+        futures = (pool.submit(_attempt, photo, work[photo]) for photo in list(waiting))
         try:
-            for outcome in _in_pool([(photo, work[photo]) for photo in waiting], workers):
+            queued = deque(islice(futures, 1 if suspect else 4 * workers))
+            while queued:
+                yield queued.popleft().result()
                 waiting.popleft()
-                yield outcome
+                suspect = False
+                queued.extend(islice(futures, 4 * workers - len(queued)))
         except BrokenExecutor:  # a decoder crashed, or memory ran out; alone, the next photo shows if it is to blame
-            photo = waiting.popleft()
-            try:
-                yield from _in_pool([(photo, work[photo])], 1)
-            except BrokenExecutor:
+            if suspect:
+                photo = waiting.popleft()
                 yield Outcome(photo, error=f"{photo}: the process working on it died, perhaps for lack of memory")
-
-
-def _in_pool(items: Iterable[tuple[Path, Callable[[], T]]], workers: int) -> Iterator[Outcome[T]]:
-    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("spawn"), _start_worker)
-    try:
-        futures = (pool.submit(_attempt, photo, task) for photo, task in items)
-        queued = deque(islice(futures, 4 * workers))
-        while queued:
-            yield queued.popleft().result()
-            queued.extend(islice(futures, 1))
-    finally:
-        pool.shutdown(cancel_futures=True)
+            suspect = not suspect
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def _start_worker() -> None:

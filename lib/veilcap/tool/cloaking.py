@@ -4,29 +4,28 @@ import io
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
-import typer
 from PIL import Image
-from typer import Option
+from typer import Exit, Option
 
-from veilcap.attacks.channels import SAVED, SURVIVE
-from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
-from veilcap.attacks.optimisers import AttackSettings, Attempt, attack
-from veilcap.attacks.victims import Victim, load_victim
-from veilcap.attacks.wordlists import similar
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
-from veilcap.evaluation.attacks import psnr
-from veilcap.files import PathLike, Paths, write_bytes
+from veilcap.errors import UsageError, VeilcapError, VeilcapWarning, check_limits
+from veilcap.files import PathLike
 from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
-from veilcap.tool.batch import Destination, Outcome, destination_for, plan, run, warn_of_losses
-from veilcap.tool.captioning import Model
-from veilcap.tool.flags import Beam, Device, Force, ModelName, Output, Photos
+from veilcap.tool.batch import Destination, destination_for, plan, run, warn_of_losses
+from veilcap.tool.captioning import victim_for
+from veilcap.tool.flags import Beam, Bound, Device, Force, ModelName, Output, Photos, Steps
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
+
+if TYPE_CHECKING:  # torch is imported only once there is work for it
+    from veilcap.attacks.goals import Goal
+    from veilcap.attacks.optimisers import AttackSettings
+    from veilcap.attacks.victims import Victim
+    from veilcap.models.captioner import Captioner
 
 Words = str | Iterable[str]
 _VERDICTS = {
@@ -61,7 +60,7 @@ def cloak(
     add: Words = (),
     hide: Words = (),
     scramble: bool = False,
-    model: Model = "default",
+    model: "PathLike | Captioner" = "default",
     survive: str | None = None,
     method: str = "margin",
     steps: int | None = None,
@@ -77,11 +76,8 @@ def cloak(
     `similar_words` is False; a path adds the groups in that file. `steps` is the most to take, or None for the
     method's own. A missed goal is not an error: see `met`.
     """
-    goal = make_goal(say, add, hide, scramble, similar_words)
-    if steps == 0:
-        raise UsageError("steps is 0, and must be at least 1")
-    settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
-    cloaked = _cloak(photo, load_victim(model, device), goal, settings, destination_for(photo, output, force))
+    settings, goal = _settings(method, steps, beam, bound, survive), _goal(say, add, hide, scramble, similar_words)
+    cloaked = _cloak(photo, victim_for(model, device, beam), goal, settings, destination_for(photo, output, force))
     warn_of_losses([(name_of(photo), cloaked.photo.lost)])
     return cloaked
 
@@ -96,8 +92,8 @@ def cloak_command(
     model: ModelName = "default",
     survive: Annotated[str, Option(metavar="jpeg", help="Hold after JPEG coding and rescaling too.")] = "",
     method: Annotated[str, Option(metavar="margin|paper", help="Our attack, or paper 2's.")] = "margin",
-    steps: Annotated[int | None, Option(metavar="N", min=1, help="The most steps.  [default: 200; paper: 100]")] = None,
-    bound: Annotated[int, Option(metavar="LEVELS", help="The largest change of a pixel, of 255 (margin only).")] = 16,
+    steps: Steps = None,
+    bound: Bound = 16,
     similar: Annotated[Path | None, Option(metavar="FILE", help="More groups of similar words, one a line.")] = None,
     no_similar: Annotated[bool, Option("--no-similar", help="Hide only the words named.")] = False,
     beam: Beam = 3,
@@ -110,45 +106,40 @@ def cloak_command(
     """
     if similar and no_similar:
         raise UsageError("give --similar or --no-similar, not both")
-    goal = make_goal(say, add or (), hide or (), scramble, similar or not no_similar)
-    settings, tally = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive), Counter[str]()
-    if isinstance(goal, Hide):
-        typer.echo(f"hiding: {', '.join(dict.fromkeys(goal.keywords + goal.similar))}")
-    for outcome in cloak_files(photos, output, goal, settings, model, device, force):
+    settings, tally, losses = _settings(method, steps, beam, bound, survive), Counter[str](), []
+    goal = _goal(say, add or (), hide or (), scramble, similar or not no_similar)
+    destinations, victim = plan(list_photos(photos), output, force, similar), victim_for(model, device, beam)
+    goal.check(victim)
+    if hide:
+        print(f"hiding: {', '.join(dict.fromkeys(goal.keywords + getattr(goal, 'similar', ())))}")
+    work = {file: partial(_cloak, file, victim, goal, settings, to) for file, to in destinations.items()}
+    for outcome in run(work, "cloak"):
         if (done := outcome.value) is None:
             tally["failed"] += 1
             continue
         kind = "missed" if not done.met else "cloaked" if done.steps else "needed no change"
         tally[kind] += 1
-        typer.echo(f"{typer.format_filename(outcome.photo)} -> {typer.format_filename(done.path or '')}")
-        typer.echo(f"  before: {done.before}\n  after:  {done.after}")
+        losses.append((outcome.photo, done.photo.lost))
+        print(f"{outcome.photo} -> {done.path}\n  before: {done.before}\n  after:  {done.after}")
         for said in dict.fromkeys(said for said in done.shared if said != done.after):
-            typer.echo(f"  after JPEG: {said}")
-        typer.echo("  " + _VERDICTS[kind].format(done=done))
-    typer.echo(", ".join(f"{tally[kind]} {kind}" for kind in (*_VERDICTS, "failed")))
-    raise typer.Exit(int(tally["missed"] + tally["failed"] > 0))
-
-
-def cloak_files(
-    photos: Paths,
-    output: PathLike,
-    goal: Goal,
-    settings: AttackSettings,
-    model: Model = "default",
-    device: str = "auto",
-    force: bool = False,
-) -> Iterator[Outcome[Cloaked]]:
-    destinations, victim, losses = plan(list_photos(photos), output, force), load_victim(model, device), []
-    goal.check(victim)
-    for outcome in run(
-        {file: partial(_cloak, file, victim, goal, settings, to) for file, to in destinations.items()}, "cloak"
-    ):
-        losses.append((outcome.photo, outcome.value.photo.lost if outcome.value else ()))
-        yield outcome
+            print(f"  after JPEG: {said}")
+        print("  " + _VERDICTS[kind].format(done=done), flush=True)
     warn_of_losses(losses)
+    print(", ".join(f"{tally[kind]} {kind}" for kind in (*_VERDICTS, "failed")))
+    raise Exit(int(tally["missed"] + tally["failed"] > 0))
 
 
-def make_goal(say: str | None, add: Words, hide: Words, scramble: bool, similar_words: bool | PathLike = True) -> Goal:
+def _settings(method: str, steps: int | None, beam: int, bound: int, survive: str | None) -> "AttackSettings":
+    check_limits(steps=steps, beam=beam, bound=bound)
+    from veilcap.attacks.optimisers import AttackSettings
+
+    return AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
+
+
+def _goal(say: str | None, add: Words, hide: Words, scramble: bool, similar_words: bool | PathLike) -> "Goal":
+    from veilcap.attacks.goals import Add, Embed, Hide, Say, Scramble
+    from veilcap.attacks.wordlists import similar
+
     added, hidden = _keywords(add), _keywords(hide)
     if (say is not None or bool(added)) + bool(hidden) + scramble != 1:
         raise UsageError("choose one goal: --say (with or without --add), --add, --hide or --scramble")
@@ -168,9 +159,14 @@ def _keywords(given: Words) -> tuple[str, ...]:
 
 
 def _cloak(
-    source: Source, victim: Victim, goal: Goal, settings: AttackSettings, destination: Destination | None
+    source: Source, victim: "Victim", goal: "Goal", settings: "AttackSettings", destination: Destination | None
 ) -> Cloaked:
-    path = destination.check() if destination else None
+    from veilcap.attacks.channels import SAVED, SURVIVE
+    from veilcap.attacks.optimisers import Attempt, attack
+    from veilcap.evaluation.attacks import psnr
+
+    if destination:
+        destination.check()
     photo = open_photo(source)
     if not photo.outside.any():
         raise VeilcapError(f"{name_of(source)}: every pixel is encrypted or partly transparent, so none may change")
@@ -183,8 +179,8 @@ def _cloak(
     attempt = Attempt(goal, photo.rgb) if needless else attack(victim, [photo], [goal], settings)[0]
     content = encode_png(photo.with_outside(attempt.pixels))
     if destination:
-        write_bytes(destination.check(), content)
-    saved = open_photo(path or Image.open(io.BytesIO(content)))
+        destination.write(content)
+    saved, path = open_photo(Image.open(io.BytesIO(content))), destination.path if destination else None
     said = {
         channel: victim.read([saved if channel == SAVED else Photo(channel(saved.rgb))], settings.beam)[0]
         for channel in SURVIVE[settings.survive]

@@ -1,18 +1,17 @@
 """Key files."""
 
-import os
 import re
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from veilcap.encryption.aes import KEY_BYTES
-from veilcap.errors import UsageError, check_format
-from veilcap.files import PathLike, make_folder
+from veilcap.errors import AlreadyExists, UsageError, check_format
+from veilcap.files import PathLike, write_bytes
 
-_PREFIX = "VEILCAP-KEY-1-"
-_LINE = re.compile(rf"{_PREFIX}([0-9a-f]{{{2 * KEY_BYTES}}})".encode(), re.IGNORECASE)
-_LATER = re.compile(rb"VEILCAP-KEY-(?!1-)([1-9]\d*)-", re.IGNORECASE)
+_PREFIX = "VEILCAP-KEY-"
+_LINE = re.compile(rf"{_PREFIX}([1-9]\d*)-(\S*)".encode(), re.IGNORECASE)
+_DIGITS = re.compile(rb"([0-9a-fA-F]{64})\W*")  # a key may be quoted in a note
 
 
 @dataclass(frozen=True)
@@ -32,39 +31,31 @@ class Key:
     @classmethod
     def load(cls, path: PathLike) -> "Key":
         try:
-            with Path(path).open("rb") as stream:
-                found = _LINE.findall(start := stream.read(4096))
+            found = _lines(Path(path))
         except OSError as error:
-            if _PREFIX in str(path).upper():  # which the message must not repeat
+            if f"{_PREFIX}1-" in str(path).upper():  # which the message must not repeat
                 raise UsageError("give the path of the key file, not the key itself") from None
             raise UsageError(f"{path}: cannot read the key ({error.strerror}); `veilcap keygen` makes one") from None
-        if not found and (later := _LATER.search(start)):
-            check_format(path, int(later[1]), 1)
         if len(found) != 1:
-            raise UsageError(f"{path}: not a key file; `veilcap keygen` makes one")
-        return cls(bytes.fromhex(found[0].decode()))
+            raise UsageError(f"{path}: not a key file, as it holds {len(found)} keys; `veilcap keygen` makes one")
+        check_format(path, int(found[0][0]), 1)
+        if not (digits := _DIGITS.fullmatch(typed := found[0][1])):
+            raise UsageError(f"{path}: a mistyped key: its {len(typed)} characters are not 64 digits of 0-9 and a-f")
+        return cls(bytes.fromhex(digits[1].decode()))
 
     def save(self, path: PathLike) -> None:
         """Write a new file that only its owner can read. Losing a key loses its photos, so nothing is replaced."""
-        path = Path(path)
-        make_folder(path.parent)
         try:
-            stream = open(path, "xb", opener=lambda name, flags: os.open(name, flags, 0o600))  # noqa: SIM115
-        except FileExistsError:
+            write_bytes(Path(path), f"{_PREFIX}1-{self.secret.hex()}\n".encode(), replace=False, private=True)
+        except AlreadyExists:
             raise UsageError(f"{path}: already exists, and a key file is never overwritten") from None
-        try:
-            with stream:
-                stream.write(f"{_PREFIX}{self.secret.hex()}\n".encode())
-                stream.flush()
-                os.fsync(stream.fileno())
-        except BaseException:
-            path.unlink()
-            raise
 
 
 def holds_key(path: Path) -> bool:
-    if not path.is_file():
-        return False
+    return path.is_file() and bool(_lines(path))
+
+
+def _lines(path: Path) -> list[tuple[bytes, bytes]]:
+    """Each key's version and digits. A key is ASCII, so without its zero bytes it is the same in UTF-16."""
     with path.open("rb") as stream:
-        start = stream.read(4096)
-    return bool(_LINE.search(start) or _LATER.search(start))
+        return _LINE.findall(stream.read(4096).replace(b"\0", b""))

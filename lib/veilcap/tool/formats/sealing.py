@@ -9,30 +9,16 @@ import numpy as np
 
 from veilcap.encryption import aes
 from veilcap.encryption.aes import derive
-from veilcap.errors import NoRegions, NotProtected, UsageError, VeilcapError, VeilcapWarning, WrongKey
+from veilcap.errors import NoRegions, NotProtected, VeilcapError, VeilcapWarning, WrongKey
 from veilcap.photos import Photo
 from veilcap.regions.boxes import MAX_BOXES, Box, union
-from veilcap.tool.formats.container import (
-    CHECK_BYTES,
-    CIPHERS,
-    MAC_BYTES,
-    MAX_DRPE_PIXELS,
-    SALT_BYTES,
-    Header,
-    damaged,
-)
+from veilcap.tool.formats.container import CHECK_BYTES, MAC_BYTES, MAX_DRPE_PIXELS, SALT_BYTES, Header, damaged
 from veilcap.tool.formats.keys import Key
 from veilcap.tool.formats.protected import PLANE_TYPE, STEPS, ProtectedPhoto
 
 
-def check_cipher(cipher: str) -> None:
-    if cipher not in CIPHERS:
-        raise UsageError(f"unknown cipher {cipher!r}: choose {' or '.join(CIPHERS)}")
-
-
 def seal(photo: Photo, boxes: Sequence[Box], key: Key, cipher: str = "aes", name: str = "the image") -> ProtectedPhoto:
     """Encrypt the boxes, clipped to the photo, under a fresh salt. `name` is for messages."""
-    check_cipher(cipher)
     inside = _fitted(boxes, photo, cipher, name)
     mask, salt = union(inside, *photo.size), secrets.token_bytes(SALT_BYTES)
     pixels = photo.pixels.copy()
