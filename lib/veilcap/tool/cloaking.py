@@ -111,7 +111,7 @@ def cloak_command(
     destinations, victim = plan(list_photos(photos), output, force, similar), victim_for(model, device, beam)
     goal.check(victim)
     if hide:
-        print(f"hiding: {', '.join(dict.fromkeys(goal.keywords + getattr(goal, 'similar', ())))}")
+        print(f"hiding: {', '.join(dict.fromkeys(_keywords(hide) + getattr(goal, 'similar', ())))}")
     work = {file: partial(_cloak, file, victim, goal, settings, to) for file, to in destinations.items()}
     for outcome in run(work, "cloak"):
         if (done := outcome.value) is None:
