@@ -83,6 +83,13 @@ def test_a_cloak_keeps_size_and_alpha_and_drops_metadata(tmp_path, victim):
     assert b"camera maker" not in (tmp_path / "out" / "in.png").read_bytes()
 
 
+@pytest.mark.parametrize("settings", [{}, {"method": "paper"}, {"survive": "jpeg"}])
+def test_a_grey_photo_stays_grey(victim, settings):
+    grey = Image.fromarray(sample("cat").pixels).convert("L").resize((150, 100))
+    pixels = veilcap.cloak(grey, say="a horse is on the beach", model=victim, steps=2, **settings).photo.pixels
+    assert (pixels == pixels[..., :1]).all() and (pixels[..., 0] != grey).any()
+
+
 def test_a_cloak_can_survive_jpeg(tmp_path, victim):
     cloaked = veilcap.cloak(sample("cat").path, tmp_path / "a.png", add="water", model=victim, survive="jpeg")
     assert cloaked.met

@@ -20,7 +20,7 @@ from PIL import Image
 
 import veilcap
 from veilcap import Box, VeilcapError, VeilcapWarning, reveal
-from veilcap.photos import Photo, encode_png, write_png
+from veilcap.photos import Photo, encode_png
 from veilcap.tool.formats import container
 from veilcap.tool.formats.keys import Key, holds_key
 from veilcap.tool.formats.protected import open_photo
@@ -75,6 +75,7 @@ def read_by_the_specification(path, key):
     with Image.open(path) as image:
         pixels = np.array(image)
         payload = b"".join(data for kind, data, *_ in image.private_chunks if kind == b"veIl")
+        invisible = b"".join(data for kind, data, *_ in image.private_chunks if kind == b"veIv")
     version, cipher, channels, width, height, count = struct.unpack(">HBBIII", payload[:16])
     salt, header, body = payload[16:48], payload[: 96 + 16 * count], payload[96 + 16 * count :]
     assert (version, pixels.shape, payload[48:64]) == (1, (height, width, channels), derived(b"check")[:16])
@@ -82,6 +83,9 @@ def read_by_the_specification(path, key):
     for x, y, w, h in boxes:
         mask[y : y + h, x : x + w] = True
     assert payload[64:96] == hmac.digest(derived(b"outside"), (pixels * ~mask[..., None]).tobytes(), "sha256")
+    if invisible:
+        colours = zlib.decompress(AESGCM(derived(b"invisible")).decrypt(bytes(12), invisible, None))
+        pixels[(pixels[..., 3] == 0) & ~mask] = np.frombuffer(colours, np.uint8).reshape(-1, 4)
     noise = pixels[mask]
     if cipher == 1:
         noise[:, 3:] = np.frombuffer(body[:-16], np.uint8).reshape(len(noise), channels - 3)
@@ -127,8 +131,9 @@ def test_the_specification_is_enough_to_read_the_vectors(name):
 def test_any_image_and_boxes_round_trip(file, cipher, case):
     photo, boxes = case
     protected = seal(photo, boxes, KEY, cipher)
-    write_png(file, protected)
-    assert np.array_equal(protected.pixels[~protected.mask], photo.pixels[~protected.mask])
+    file.write_bytes(encode_png(protected))
+    visible = ~protected.mask & (photo.pixels[..., 3:] > 0).all(2)
+    assert np.array_equal(protected.pixels[visible], photo.pixels[visible])
     assert (protected.pixels[protected.mask][:, 3:] == 255).all()
     assert np.array_equal(reveal(file, KEY).pixels, photo.pixels)
     assert np.array_equal(read_by_the_specification(file, KEY.secret), photo.pixels)
@@ -190,7 +195,7 @@ def test_large_claims_are_refused_before_allocating(file, claim):
     elif claim == "length beyond the file":
         file.write_bytes(encode_png(Photo(protected.pixels))[:-12] + b"\x7f\xff\xff\xffveIl")
     else:
-        write_png(file, replace(protected, header=replace(protected.header, **claim)))
+        file.write_bytes(encode_png(replace(protected, header=replace(protected.header, **claim))))
     tracemalloc.start()
     with pytest.raises(veilcap.Damaged):
         reveal(file, KEY)
@@ -210,7 +215,7 @@ def test_limits_hold_for_writing_too():
 def test_a_large_payload_is_split_and_other_readers_open_the_file(file):
     photo = Photo(np.random.default_rng(0).integers(0, 256, (900, 900, 3), np.uint8))
     protected = seal(photo, [Box(0, 0, 900, 850)], KEY, "drpe")
-    write_png(file, protected)
+    file.write_bytes(encode_png(protected))
     assert len(protected.chunks) > 8 and max(len(data) for _, data in protected.chunks) <= 1_000_000
     assert np.array_equal(cv2.imread(str(file))[..., ::-1], protected.pixels)
     with Image.open(file) as image:
@@ -238,7 +243,7 @@ def test_drpe_planes_need_no_key_and_keep_the_energy():
 @pytest.mark.parametrize("name", EXACT)
 def test_new_outside_pixels_leave_the_regions_revealable(file, name):
     protected = open_photo(VECTORS / name)
-    write_png(file, protected.with_outside(np.full((12, 16, 3), 9, np.uint8)))
+    file.write_bytes(encode_png(protected.with_outside(np.full((12, 16, 3), 9, np.uint8))))
     assert (open_photo(file).rgb[protected.outside] == 9).all()
     assert np.array_equal(open_photo(file).pixels[~protected.outside], protected.pixels[~protected.outside])
     # The vectors with alpha are translucent all over, and so have no pixel that may change.
@@ -260,3 +265,16 @@ def test_a_newer_key_is_refused_by_name_and_still_counts_as_a_key(tmp_path, vers
     with pytest.raises(veilcap.NewerFormat, match=f"its format is {version},"):
         Key.load(path)
     assert holds_key(path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
+@pytest.mark.parametrize("layout", ["{}", "{} \r\n", 'My key, "{}".\n'])
+def test_a_key_loads_however_it_was_saved_and_never_with_a_digit_more_or_less(tmp_path, encoding, layout):
+    path, digits = tmp_path / "key", KEY.secret.hex()
+    path.write_bytes(layout.format(f"VEILCAP-KEY-1-{digits.upper()}").encode(encoding))
+    assert Key.load(path) == KEY
+    for typed in ("7" + digits, digits + "7", digits[1:], "o" + digits[1:], f"7{digits[:63]}-{digits[63]}"):
+        path.write_bytes(layout.format(f"VEILCAP-KEY-1-{typed}").encode(encoding))
+        with pytest.raises(veilcap.UsageError, match="mistyped"):
+            Key.load(path)
+        assert holds_key(path)

@@ -24,6 +24,19 @@ PIXELS, BOX = np.zeros((16, 16, 3), np.uint8), veilcap.Box(1, 1, 4, 4)
         ("heading.csv", "Bild,x,y,w,h\na.JPG,1,1,9,9\n", "line 2: a photo is named here"),
         ("key.json", '{"bild": "a.jpg", "boxes": [[1, 1, 9, 9]]}', "entry 1: a photo is named here"),
         ("twice.json", '{"boxes": [[1, 1, 9, 9]], "boxes": []}', "stands twice"),
+        ("percent.csv", "file,x (%),y (%),w (%),h (%)\na.jpg,26,20,31,50\n", "line 1: .* not X,Y,W,H in pixels"),
+        ("before.csv", "x;y;% width;% height\n26;20;31;50\n", "in pixels"),
+        ("title.csv", "Boxes in percent\nx,y,w,h\n26,20,31,50\n", "in pixels"),
+        ("unit.csv", "x,y,w,h,Unit\n26,20,31,50,px\n26,20,31,50,mm\n", "line 3: .*in pixels"),
+        ("percent.json", '[{"x%": 26, "y%": 20, "w%": 31, "h%": 50}]', "in pixels"),
+        ("unit.json", '{"units": "percent", "boxes": [[26, 20, 31, 50]]}', "in pixels"),
+        ("corners.json", '{"bbox_format": "xyxy", "boxes": [[26, 20, 31, 50]]}', "in pixels"),
+        ("corners.csv", "file,x1,y1,x2,y2\na.jpg,1,1,9,9\n", "no header row"),
+        ("centre.csv", "file,x centre,y centre,w,h\na.jpg,1,1,9,9\n", "no header row"),
+        ("whole.csv", "x,y,w,h\n0.0,0.0,1.0,1.0\n", "fractions"),
+        ("excel.csv", "x,y,w,h\n0,0,1,1\n", "fractions"),
+        ("comma.csv", "x;y;w;h\n0,5;0,5;1;1\n", "fractions"),
+        ("whole.json", "[[0.5, 0.5, 1, 1]]", "fractions"),
     ],
 )
 def test_a_box_that_would_be_dropped_or_misplaced_is_an_error(tmp_path, name, text, message):
@@ -37,9 +50,26 @@ def test_json_takes_the_headings_that_a_table_takes(tmp_path):
     assert read_regions(tmp_path / "r.json") == {"a.jpg": [BOX]}
 
 
-def test_boxes_of_a_namesake_elsewhere_are_reported(tmp_path):
+def test_units_that_say_pixels_are_read(tmp_path):
+    (tmp_path / "r.csv").write_text("x (px),y (px),Width [pixels],h,sure (%),unit,format\n1,1,4,4,90,px,jpg\n")
+    assert read_regions(tmp_path / "r.csv") == {None: [BOX]}
+
+
+def test_a_stem_goes_to_the_only_photo_that_has_it(tmp_path):
+    a, dotted, twin = tmp_path / "a.jpg", tmp_path / "b.v2.jpg", tmp_path / "a.png"
+    assert assign({"A": [BOX], "b.v2": [BOX], "gone.jpg": []}, [a, dotted]) == {a: [BOX], dotted: [BOX]}
+    with pytest.raises(VeilcapError, match="could be for"):
+        assign({"a": [BOX]}, [a, twin])
+
+
+@pytest.mark.parametrize("name", ["a.jpeg", "a.png", "aa.jpg", "a.jpg ", "C:\\Users\\me\\b.jpg"])
+def test_boxes_that_reach_no_photo_are_a_failure_unless_they_are_another_files(tmp_path, name):
+    for there in ("a.jpg", "a.png", "other.jpg"):
+        (tmp_path / there).touch()
+    with pytest.raises(VeilcapError, match="would stay clear"):
+        assign({name: [BOX]}, [tmp_path / "a.jpg"])
     with pytest.warns(VeilcapWarning, match="those boxes are not used"):
-        assign({"a.jpg": [BOX], "C:\\Users\\me\\a.jpg": [BOX]}, [tmp_path / "a.jpg"])
+        assign({"other.jpg": [BOX]}, [tmp_path / "a.jpg"])
 
 
 def test_force_never_overwrites_a_key(tmp_path):
@@ -104,8 +134,8 @@ def test_a_namesake_that_is_still_there_lends_its_boxes_only_to_a_copy(tmp_path)
     for path, content in ((first, b"one"), (other, b"two"), (copy, b"one")):
         path.parent.mkdir()
         path.write_bytes(content)
-    with pytest.warns(VeilcapWarning, match="those boxes are not used"):
-        assert assign({str(first): [BOX]}, [other]) == {other: []}
+    with pytest.raises(VeilcapError, match="would stay clear"):
+        assign({str(first): [BOX]}, [other])
     with pytest.warns(VeilcapWarning, match="in another folder"):
         assert assign({str(first): [BOX]}, [other, copy]) == {other: [], copy: [BOX]}
 

@@ -117,6 +117,13 @@ def test_nothing_is_overwritten_without_force_and_an_input_never(veilcap):
         (f"protect in {BOX} --box 30,0,5,5 -o out", 1, "outside the 30x20 photo"),
         (f"protect missing.jpg {BOX} -o out", 1, "missing.jpg"),
         (f"protect done.png {BOX} -o out", 1, "already protected"),
+        (f"protect in {BOX} --jobs 0 -o out", 2, "at least 1"),
+        ("reveal in --key my.key --jobs 5000 -o out", 2, "at most 1024"),
+        ("caption in --beam 100000", 2, "at most 1000"),
+        ("cloak in --scramble --beam 0 -o out", 2, "at most 1000"),
+        ("cloak in --scramble --steps 999999999 -o out", 2, "at most 100000"),
+        ("cloak in --scramble --bound 256 -o out", 2, "at most 255"),
+        ("protect in --key my.key --box 0.0,0.0,1.0,1.0 -o out", 2, "fractions"),
         ("reveal in --key my.key -o out", 1, "not a protected file"),
         ("reveal done.png --key my.key -o out", 1, "wrong key"),
     ],
@@ -139,6 +146,35 @@ def test_functions_take_arrays_and_images_and_warn():
         protect(protected, key, boxes=[(0, 0, 9, 9)])
     with pytest.raises(UsageError, match=r"\.png"):
         reveal(protected, key, "out")
+
+
+@pytest.mark.parametrize("links", [True, False])
+def test_a_file_that_appears_at_the_last_moment_is_not_replaced(veilcap, monkeypatch, links):
+    if not links:
+        monkeypatch.setattr(os, "link", lambda *_: Path("no/such/file").stat())
+    assert veilcap(f"protect in {BOX} -o done.png")[0] == 0
+    monkeypatch.setattr(os, "fsync", lambda _: Path("out.png").write_text("the other process's"))
+    for line in (f"protect in {BOX} -o", "reveal done.png --key my.key -o", "detect in --preview", "keygen"):
+        status, _, err = veilcap(f"{line} out.png")
+        assert status and "already exists" in err and Path("out.png").read_text() == "the other process's"
+        Path("out.png").unlink()
+    assert not list(Path().glob(".*partial"))
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
+def test_clear_photos_are_private_from_their_first_byte(veilcap, monkeypatch):
+    veilcap(f"protect in {BOX} -o done.png")
+    Path("old.png").touch(0o644)
+    modes = []
+    monkeypatch.setattr(os, "fsync", lambda descriptor: modes.append(os.fstat(descriptor).st_mode & 0o777))
+    veilcap("reveal done.png --key my.key -o old.png --force")
+    veilcap("detect in --preview seen.png")
+    assert [*modes, *(Path(name).stat().st_mode & 0o777 for name in ("old.png", "seen.png"))] == [0o600] * 4
+
+
+def test_what_the_terminal_cannot_print_is_escaped():
+    command, environment = [sys.executable, "-m", "veilcap", "keygen", "кот"], {"PYTHONIOENCODING": "cp1252"}
+    assert rb"\u043a" in subprocess.check_output(command, env=os.environ | environment)
 
 
 def test_a_process_that_dies_fails_one_photo():

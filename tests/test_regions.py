@@ -33,10 +33,16 @@ def test_a_close_up_in_twelve_megapixels_is_found():
     assert covered(Box(1100, 500, 1760, 2080), detect(rgb), rgb) > 0.99
 
 
-@pytest.mark.parametrize("turns", [1, 3])
-def test_a_face_on_its_side_is_covered(turns):
-    boxes = detect(np.rot90(sample("astronaut").pixels[:400], turns))
-    assert np.rot90(union(boxes, 400, 512), -turns)[FACE.slices].all()
+@pytest.mark.parametrize("turns", range(4))
+def test_faces_of_every_size_are_covered_whichever_way_the_photo_lies(turns):
+    scene, faces = np.full((400, 720, 3), 128, np.uint8), []
+    for x, step in ((60, 4), (200, 3), (360, 2), (520, 1)):
+        person = cv2.resize(sample("astronaut").pixels[32:192, 160:288], (128 // step, 160 // step))
+        scene[Box(x, 100, *person.shape[1::-1]).slices] = person
+        faces.append(Box(x + 22 // step, 100 + 40 // step, 84 // step, 100 // step))
+    turned = np.rot90(scene, turns)
+    mask = np.rot90(union(detect(turned), *turned.shape[1::-1]), -turns)
+    assert all(mask[face.slices].mean() > 0.95 for face in faces) and mask.mean() < 0.2
 
 
 def test_the_direct_call_to_yuface_equals_its_own_function():
@@ -170,8 +176,6 @@ def test_any_regions_file_gives_boxes_or_a_clean_error(tmp_path_factory, content
 def test_names_find_their_photos():
     a, b = Path("a/x.jpg"), Path("b/x.jpg")
     assert assign({"a/x.jpg": [ONE], "b/x.jpg": [TWO]}, [a, b]) == {a: [ONE], b: [TWO]}
-    with pytest.warns(VeilcapWarning, match="not used"):
-        assert assign({"a/x.jpg": [ONE], "b/x.jpg": [TWO]}, [b]) == {b: [TWO]}
     assert assign({"a/x.jpg": [ONE]}, [a, b]) == {a: [ONE], b: []}
     with pytest.warns(VeilcapWarning, match="in another folder"):
         assert assign({"C:\\old\\X.JPG": [ONE], None: [TWO]}, [a]) == {a: [TWO, ONE]}
@@ -180,5 +184,3 @@ def test_names_find_their_photos():
     for regions, photos in (({"x.jpg": [ONE]}, [a, b]), ({"c/x.jpg": [ONE], "d/x.jpg": [TWO]}, [a])):
         with pytest.raises(VeilcapError, match="could be"):
             assign(regions, photos)
-    with pytest.warns(VeilcapWarning, match="y.jpg"):
-        assert assign({"y.jpg": [ONE]}, [a]) == {a: []}

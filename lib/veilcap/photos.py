@@ -7,17 +7,18 @@ import re
 import warnings
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Self
+from typing import IO, Self
 
 import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
+from veilcap import salvage
 from veilcap.colours import DISPLAY_P3, from_display_p3
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import PathLike, Paths, as_paths, write_bytes
+from veilcap.files import PathLike, Paths, as_paths
 from veilcap.progress import log
 
 Chunk = tuple[bytes, bytes]  # a PNG chunk's type and data
@@ -29,7 +30,7 @@ MAX_PROFILE = 1_000_000  # Pillow will not reopen a PNG whose profile is much la
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png webp heic heif avif tif tiff bmp gif ppm jp2".split())  # noqa: SIM905
 _METADATA = {"exif", "xmp", "comment", "photoshop", "depth_images", "thumbnails"}
-_ORIENTATION_TAG, _SUBFILE_TAG, _DNG_TAG = 0x0112, 0x00FE, 0xC612
+_ORIENTATION_TAG, _PHOTOMETRIC_TAG, _SUBFILE_TAG, _DNG_TAG = 0x0112, 0x0106, 0x00FE, 0xC612
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -125,11 +126,12 @@ def read_photo(source: Source, turn: bool = True) -> Photo:
         raise UsageError(f"a photo is a path, a PIL image or an array, not {type(source).__name__}")
     name = name_of(source)
     try:
-        with _own_limit():
+        with _patched(Image, "MAX_IMAGE_PIXELS", MAX_PIXELS), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module=r"PIL\.")  # its remarks are on metadata that we drop anyway
             if isinstance(source, Image.Image):
                 return _from_image(source, name, turn)
-            with Image.open(Path(source), formats=_formats()) as image:
-                return _from_image(image, name, turn)
+            with Path(source).open("rb") as stream:
+                return _from_file(stream, name, turn)
     except (VeilcapError, MemoryError):
         raise
     except UnidentifiedImageError:
@@ -151,19 +153,18 @@ def list_photos(paths: Paths) -> list[Path]:
 
     A named file is listed whether or not it exists, so that it fails by itself when it is read.
     """
-    suffixes = _suffixes()
+    formats = {*_formats(), "MPO"}
+    suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
     found: dict[str, Path] = {}
     for path in as_paths(paths):
         inside = [path]
         if path.is_dir():
             visible = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
             inside = [file for file in visible if file.suffix.lower() in suffixes and not file.is_dir()]
-            if inside and (others := sorted(set(visible) - set(inside))):
-                log.info(
-                    "%s: left out %d that are folders or not photos, such as %s", path, len(others), others[0].name
-                )
             if not inside:
                 raise UsageError(f"{path}: no photos in this folder (folders inside it are not searched)")
+            if rest := sorted(set(visible) - set(inside)):
+                log.info("%s: left out %d that are folders or not photos, such as %s", path, len(rest), rest[0].name)
         for file in inside:
             found.setdefault(os.path.normcase(file.absolute()), file)
     return list(found.values())
@@ -182,10 +183,6 @@ def encode_png(photo: Photo) -> bytes:
     return stream.getvalue()
 
 
-def write_png(path: PathLike, photo: Photo) -> None:
-    write_bytes(Path(path), encode_png(photo))
-
-
 def check_size(width: int, height: int, name: str) -> None:
     if not width or not height:
         raise VeilcapError(f"{name}: the picture is empty")
@@ -202,21 +199,14 @@ def _formats() -> tuple[str, ...]:
     return tuple(name for name in _FORMATS if name in Image.OPEN)
 
 
-def _suffixes() -> set[str]:
-    formats = {*_formats(), "MPO"}
-    return {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
-
-
 @contextmanager
-def _own_limit() -> Iterator[None]:
-    """Put our limit in the place of Pillow's, and silence its remarks on metadata that we drop anyway."""
-    before, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+def _patched(owner: object, name: str, value: object) -> Iterator[None]:
+    before = getattr(owner, name, value)
+    setattr(owner, name, value)
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module=r"PIL\.")
-            yield
+        yield
     finally:
-        Image.MAX_IMAGE_PIXELS = before
+        setattr(owner, name, before)
 
 
 def _from_array(array: np.ndarray) -> Photo:
@@ -236,28 +226,49 @@ def _from_array(array: np.ndarray) -> Photo:
     return Photo(np.array(array, order="C"), None, lost)
 
 
+def _from_file(stream: IO[bytes], name: str, turn: bool) -> Photo:
+    def read(stream: IO[bytes]) -> Photo:
+        return _from_image(Image.open(stream, formats=_formats()), name, turn)
+
+    try:
+        return read(stream)
+    except Exception:
+        stream.seek(0)
+        content = start + stream.read() if (start := stream.read(8)).startswith((salvage.PNG, salvage.JPEG)) else b""
+        for copies in salvage.copies(content):
+            with suppress(Exception):
+                photo, *others = (read(io.BytesIO(copy)) for copy in copies)
+                if all(np.array_equal(photo.pixels, other.pixels) for other in others):
+                    dropped = ("metadata",) if len(copies[0]) < len(content) and "metadata" not in photo.lost else ()
+                    return replace(photo, lost=photo.lost + dropped)
+        raise
+
+
 def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
     check_size(*image.size, name)
     tags = getattr(image, "tag_v2", {})
     if tags.get(_SUBFILE_TAG, 0) & 1 or _DNG_TAG in tags:
         raise VeilcapError(f"{name}: a camera's raw file, of which only the preview can be read; export it first")
     layout = "".join(str(tile[3]) for tile in getattr(image, "tile", ())[:1])  # Pillow forgets it on loading
-    frames = getattr(image, "n_frames", 1)
-    image.load()
-    exif = image.getexif()
+    move, tagged, animated = None, True, True
+    with suppress(Exception):  # as viewers do, ignore later frames and EXIF that cannot be read
+        animated = getattr(image, "is_animated", False)
+    with _patched(image, "filename", ""):  # given a name, Pillow maps a TIFF that is on its side with the wrong width
+        image.load()
+    with suppress(Exception):
+        move, tagged = _UPRIGHT.get(image.getexif().get(_ORIENTATION_TAG, 1)), bool(image.getexif())
+    deep = re.search(r";16|, 65535\)", layout) or image.mode[0] in "IF" or image.info.get("bit_depth", 8) > 8
     losses = {
-        "precision beyond 8 bits": bool(re.search(r";16|, 65535\)", layout))
-        or image.mode[0] in "IF"
-        or image.info.get("bit_depth", 8) > 8,
-        "further frames": frames > 1,
-        "metadata": exif or any(map(image.info.get, _METADATA)) or (frames == 1 and getattr(image, "text", None)),
+        "precision beyond 8 bits": deep,
+        "further frames": animated,
+        "metadata": tagged or any(map(image.info.get, _METADATA)) or (not animated and getattr(image, "text", None)),
     }
     # Without a profile, HEIF may name its colours by number (1 and 2 are sRGB and unknown), and PNG by a gamma.
     primaries = (image.info.get("nclx_profile") or {}).get("color_primaries", 1)
     unusual = primaries not in (1, 2, 5, 6, DISPLAY_P3) or abs(image.info.get("gamma", 0.45) - 0.45) > 0.02
     image, profile = _in_colour(image, layout, name)
     losses["colour space, so its colours may look different"] = unusual and not profile
-    if turn and (move := _UPRIGHT.get(exif.get(_ORIENTATION_TAG, 1))) is not None:
+    if turn and move is not None:
         image = image.transpose(move)
     pixels = from_display_p3(np.array(image)) if primaries == DISPLAY_P3 and not profile else np.array(image)
     return Photo(pixels, profile, tuple(what for what, held in losses.items() if held))
@@ -269,18 +280,20 @@ def _in_colour(image: Image.Image, layout: str, name: str) -> tuple[Image.Image,
     if image.mode[0] in "IF":  # Pillow's own conversion clips these at 255
         values = np.nan_to_num(np.asarray(image))
         top = 65535 if ";16" in image.mode or image.format in ("PNG", "PPM") else _white(values, name)
+        top = 4095 if "I;12" in layout else top
+        values = top - values if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0 else values  # white is zero
         image = Image.fromarray(np.rint(values * np.float32(255 / top)).astype(np.uint8))
         if clear is not None:
             image.putalpha(Image.fromarray(values != clear))
     elif clear is not None and layout in ("L;2", "L;4", "RGB;16B"):  # Pillow scales the pixels, and not this value
         image = image.copy()
-        image.info["transparency"] = (
-            tuple(value >> 8 for value in clear)
-            if image.mode == "RGB"
-            else min(clear * 255 // (2 ** int(layout[-1]) - 1), 255)
-        )
+        scaled = tuple(part >> 8 for part in clear) if image.mode == "RGB" else clear * (85 if layout == "L;2" else 17)
+        image.info["transparency"] = scaled if image.mode == "RGB" else min(scaled, 255)
     mode = "RGBA" if image.has_transparency_data else "RGB"
-    if profile and (profile[16:20] != b"RGB " or len(profile) > MAX_PROFILE):
+    space = {"1": b"GRAY", "L": b"GRAY", "LA": b"GRAY", "CMYK": b"CMYK"}.get(image.mode)
+    if not isinstance(profile, bytes) or profile[16:20] not in (space, b"RGB "):
+        profile = None  # viewers, too, ignore a profile that they cannot use
+    elif profile[16:20] != b"RGB " or len(profile) > MAX_PROFILE:
         image, profile = _to_srgb(image, profile, mode), None
     return image if image.mode == mode else image.convert(mode), profile
 
@@ -298,13 +311,11 @@ def _to_srgb(image: Image.Image, profile: bytes, mode: str) -> Image.Image:
     from PIL import ImageCms
 
     colours = image.convert({b"GRAY": "L", b"CMYK": "CMYK"}.get(profile[16:20], "RGB"))
-    try:
-        shown = ImageCms.profileToProfile(
-            colours, io.BytesIO(profile), ImageCms.createProfile("sRGB"), outputMode="RGB"
-        )
-    except ImageCms.PyCMSError:  # viewers, too, ignore a profile that they cannot use
-        return image
-    assert shown is not None
-    if mode == "RGBA":
-        shown.putalpha(image.convert("RGBA").getchannel("A"))
-    return shown
+    with suppress(ImageCms.PyCMSError):
+        srgb = ImageCms.createProfile("sRGB")
+        shown = ImageCms.profileToProfile(colours, io.BytesIO(profile), srgb, outputMode="RGB") or colours
+        shown = shown.convert("L").convert("RGB") if colours.mode == "L" else shown  # rounding would tint it
+        if mode == "RGBA":
+            shown.putalpha(image.convert("RGBA").getchannel("A"))
+        return shown
+    return image

@@ -52,13 +52,12 @@ def rate(hits: list[bool]) -> dict:
     }
 
 
-def measure(labels: dict[Path, list[Box]], kind: str) -> dict:
+def measure(labels: dict[Path, list[Box]], kind: str, turns: int = 0) -> dict:
     areas, hits, digest = [], [], hashlib.sha256()
     for photo, boxes in track(labels.items(), kind, len(labels)):
         digest.update(photo.read_bytes())
-        rgb = read_rgb(photo)
-        size = rgb.shape[1], rgb.shape[0]
-        mask = union(find(rgb, kind), *size)
+        rgb = np.rot90(read_rgb(photo), turns).copy()
+        mask = np.rot90(union(find(rgb, kind), rgb.shape[1], rgb.shape[0]), -turns)
         areas.append(mask.mean())
         hits += [(box.h, is_covered(box, mask)) for box in boxes]
     groups = {"all": [hit for _, hit in hits]}
@@ -66,7 +65,7 @@ def measure(labels: dict[Path, list[Box]], kind: str) -> dict:
         groups["tall"] = [hit for height, hit in hits if height >= TALL]
         groups["short"] = [hit for height, hit in hits if height < TALL]
     return {
-        "settings": {"find": kind, "covered_share": COVERED, "tall_pixels": TALL},
+        "settings": {"find": kind, "covered_share": COVERED, "tall_pixels": TALL, "turned": 90 * turns},
         "data": {"photos": len(labels), "fingerprint": digest.hexdigest()[:16]},
         "coverage": {name: rate(group) for name, group in groups.items()},
         "mean_area_percent": round(100 * float(np.mean(areas)), 1),
@@ -78,12 +77,14 @@ def main() -> None:
     parser.add_argument("what", choices=["faces", "plates"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=RECORDS)
+    parser.add_argument("--turned", type=int, choices=[0, 90, 180, 270], default=0, help="turn the faces' photos first")
     given = parser.parse_args()
     if given.what == "plates":
         name, library, record = "plates", "rapidocr", measure(plates(given.folder), "text")
     else:
         name, library = ("faces-onnx", "opencv-python-headless") if yunet.model_file() else ("faces-yuface", "yuface")
-        record = measure(faces(given.folder), "faces")
+        record = measure(faces(given.folder), "faces", given.turned // 90)
+        name += f"-turned-{given.turned}" if given.turned else ""
     record["versions"] = {each: version(each) for each in ("veilcap", "pillow", library)}
     write_json(given.output / f"{name}.json", record)
     print(name, record["coverage"], f"area {record['mean_area_percent']}%")

@@ -8,9 +8,7 @@ from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
 from veilcap.errors import VeilcapError
 
-KEY_BYTES = 32
-
-TAG_BYTES = 16
+KEY_BYTES, TAG_BYTES = 32, 16
 ZERO_NONCE = bytes(12)
 
 

@@ -3,21 +3,16 @@
 The functions take NumPy arrays with `scipy.fft`, or tensors on any device with `fft=torch.fft`.
 """
 
-import functools
 from types import ModuleType
 from typing import Any
 
 import numpy as np
-import scipy.fft
+import scipy  # which imports its slow `fft` only on first use
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 PHASES = 256  # one byte of key stream picks one phase
 _AT_ONCE = 1 << 15  # NumPy widens each pick to eight bytes, and this many stay in the processor's cache
-
-
-@functools.cache
-def _phase_table() -> np.ndarray:
-    return np.exp(2j * np.pi * np.arange(PHASES) / PHASES).astype(np.complex64)
+_TABLE = np.exp(2j * np.pi * np.arange(PHASES) / PHASES).astype(np.complex64)
 
 
 def phase_masks(key: bytes, shape: tuple[int, ...], index: int = 0) -> np.ndarray:
@@ -30,23 +25,24 @@ def phase_masks(key: bytes, shape: tuple[int, ...], index: int = 0) -> np.ndarra
     masks = np.empty(2 * int(np.prod(shape)), np.complex64)
     for start in range(0, len(masks), _AT_ONCE):
         part = masks[start : start + _AT_ONCE]
-        _phase_table().take(np.frombuffer(stream.update(bytes(len(part))), np.uint8), mode="wrap", out=part)
+        _TABLE.take(np.frombuffer(stream.update(bytes(len(part))), np.uint8), mode="wrap", out=part)
     return masks.reshape(2, *shape)
 
 
-def encrypt(planes: Any, masks: Any, fft: ModuleType = scipy.fft) -> Any:
+def encrypt(planes: Any, masks: Any, fft: ModuleType | None = None) -> Any:
     """Real planes (..., H, W) to complex ones: IFT(FT(f · masks[0]) · masks[1])."""
-    in_place = {"overwrite_x": True} if fft is scipy.fft else {}  # on the product, which is ours to spoil
+    fft, in_place = (fft, {}) if fft else (scipy.fft, {"overwrite_x": True})  # the product is ours to spoil
     spectrum = fft.fft2(planes * masks[0], **in_place)
     spectrum *= masks[1]
     return fft.ifft2(spectrum, **in_place)
 
 
-def invert(planes: Any, masks: Any, fft: ModuleType = scipy.fft) -> Any:
+def invert(planes: Any, masks: Any, fft: ModuleType | None = None) -> Any:
     """The inverse of `encrypt`: each mask has modulus 1, so its conjugate undoes it."""
+    fft = fft or scipy.fft
     return fft.ifft2(fft.fft2(planes) * masks[1].conj()) * masks[0].conj()
 
 
-def decrypt(planes: Any, masks: Any, fft: ModuleType = scipy.fft) -> Any:
+def decrypt(planes: Any, masks: Any, fft: ModuleType | None = None) -> Any:
     """`invert` for planes that were real."""
     return invert(planes, masks, fft).real

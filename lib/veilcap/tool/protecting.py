@@ -172,7 +172,7 @@ def _protect_file(
 
 def _reveal(source: Source, key: Key, destination: Destination | None) -> Photo:
     try:
-        photo = unseal(open_photo(source), key, name_of(source))
+        photo = unseal(open_photo(source, strict=True), key, name_of(source))
     except NotAPicture as error:
         raise NotProtected(str(error)) from None
     if destination:

@@ -1,26 +1,23 @@
 """The bytes of a protected file, as docs/file-format.md specifies them. Nothing here needs the key."""
 
-import os
+import mmap
 import struct
-import zlib
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import IO
 
 from veilcap.errors import Damaged, VeilcapError, check_format
-from veilcap.files import PathLike
 from veilcap.photos import MAX_PIXELS, Chunk
 from veilcap.regions.boxes import MAX_BOXES, Box
+from veilcap.salvage import PNG, png_chunks
 
 VERSION = 1
-CHUNK_TYPE = b"veIl"
+CHUNK_TYPE, INVISIBLE_TYPE = b"veIl", b"veIv"
 CIPHERS = ("aes", "drpe")  # numbered from 1 in the file
 SALT_BYTES, CHECK_BYTES, MAC_BYTES = 32, 16, 32
 MAX_CHUNK = 1_000_000
 MAX_PAYLOAD = 260_000_000  # room for the alpha of MAX_PIXELS, or four channels of MAX_DRPE_PIXELS
 MAX_DRPE_PIXELS = 16_000_000
 
-_PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
 _FIXED = struct.Struct(f">HBBIII{SALT_BYTES}s{CHECK_BYTES}s{MAC_BYTES}s")
 _BOX = struct.Struct(">4I")
 
@@ -73,48 +70,25 @@ def unpack(payload: bytes, name: str) -> tuple[Header, bytes]:
     return header, payload[end:]
 
 
-def split(payload: bytes) -> tuple[Chunk, ...]:
-    return tuple((CHUNK_TYPE, payload[start : start + MAX_CHUNK]) for start in range(0, len(payload), MAX_CHUNK))
+def split(content: bytes, kind: bytes = CHUNK_TYPE) -> tuple[Chunk, ...]:
+    return tuple((kind, content[start : start + MAX_CHUNK]) for start in range(0, len(content), MAX_CHUNK))
 
 
-def read_payload(path: PathLike) -> bytes | None:
-    """The data of a file's chunks, joined; None if it is not a PNG or has none. Every chunk's CRC is checked."""
-    name = os.fspath(path)
+def read_chunks(name: str, strict: bool) -> list[Chunk]:
+    """A PNG file's chunks of ours. If it has any, or with `strict`, all of it must be sound, and else its pixels."""
     try:
-        with Path(path).open("rb") as stream:
-            if stream.read(len(_PNG_SIGNATURE)) != _PNG_SIGNATURE:
-                return None
-            layout = _layout(stream, name)
-            ours = [length for kind, _, length in layout if kind == CHUNK_TYPE]
-            if max(ours, default=0) > MAX_CHUNK or sum(ours) > MAX_PAYLOAD:
-                raise damaged(name, "its chunks are over the size limit")
-            payload = b"".join([_checked(stream, *chunk, name) for chunk in layout])
+        with Path(name).open("rb") as stream:
+            if stream.read(len(PNG)) != PNG:
+                return []
+            chunks = list(png_chunks(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)))
     except OSError as error:
         raise VeilcapError(f"{name}: {error.strerror}") from None
-    return payload if ours else None
-
-
-def _layout(stream: IO[bytes], name: str) -> list[tuple[bytes, int, int]]:
-    """Each chunk's type, the offset of its data and its length, found without reading any data."""
-    chunks: list[tuple[bytes, int, int]] = []
-    size = os.fstat(stream.fileno()).st_size
-    while not chunks or chunks[-1][0] != b"IEND":
-        head = stream.read(8)
-        kind, start, length = head[4:], stream.tell(), int.from_bytes(head[:4])
-        if not kind.isalpha() or start + length + 4 > size:
-            raise damaged(name, "it is cut short, or a chunk's length is wrong")
-        chunks.append((kind, start, length))
-        stream.seek(start + length + 4)
-    return chunks
-
-
-def _checked(stream: IO[bytes], kind: bytes, start: int, length: int, name: str) -> bytes:
-    """Check one chunk's CRC, and give its data if it is ours."""
-    stream.seek(start)
-    crc, data = zlib.crc32(kind), b""
-    for done in range(0, length, MAX_CHUNK):
-        data = stream.read(min(length - done, MAX_CHUNK))
-        crc = zlib.crc32(data, crc)
-    if stream.read(4) != crc.to_bytes(4):
-        raise damaged(name, f"the checksum of its {kind.decode()} chunk is wrong")
-    return data if kind == CHUNK_TYPE else b""
+    ours = [(kind, chunk[8:-4]) for kind, chunk, _ in chunks if kind in (CHUNK_TYPE, INVISIBLE_TYPE)]
+    if (ours or strict) and [(kind, len(chunk)) for kind, chunk, _ in chunks[-1:]] != [(b"IEND", 12)]:
+        raise damaged(name, "it is cut short, or a chunk's length is wrong")
+    if wrong := [kind for kind, _, right in chunks if not right and (ours or strict or kind == b"IDAT")]:
+        raise damaged(name, f"the checksum of its {repr(wrong[0])[1:]} chunk is wrong")
+    payload = sum(len(data) for kind, data in ours if kind == CHUNK_TYPE)
+    if payload > MAX_PAYLOAD or any(len(data) > MAX_CHUNK for _, data in ours):
+        raise damaged(name, "its chunks are over the size limit")
+    return [(kind, bytes(data)) for kind, data in ours]

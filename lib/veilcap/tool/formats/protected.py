@@ -10,8 +10,7 @@ from veilcap.errors import VeilcapError
 from veilcap.files import PathLike
 from veilcap.photos import Chunk, Photo, Source, name_of, read_photo
 from veilcap.regions.boxes import Box, union
-from veilcap.tool.formats import container
-from veilcap.tool.formats.container import Header, damaged
+from veilcap.tool.formats.container import CHUNK_TYPE, INVISIBLE_TYPE, Header, damaged, read_chunks, split, unpack
 
 STEPS = 8  # DRPE's planes are stored in eighths of a grey level; whole levels would not decrypt exactly
 PLANE_TYPE = np.dtype(">i2")
@@ -23,6 +22,7 @@ class ProtectedPhoto(Photo):
 
     header: Header
     body: bytes = field(repr=False)
+    invisible: bytes = field(default=b"", repr=False)  # the encrypted colours of wholly transparent pixels
 
     @property
     def cipher(self) -> str:
@@ -38,7 +38,7 @@ class ProtectedPhoto(Photo):
 
     @property
     def chunks(self) -> tuple[Chunk, ...]:
-        return container.split(self.header.pack() + self.body)
+        return split(self.header.pack() + self.body) + split(self.invisible, INVISIBLE_TYPE)
 
     @property
     def is_complex(self) -> bool:
@@ -58,34 +58,29 @@ class ProtectedPhoto(Photo):
         for box, planes in self.planes():
             first, last = max(box.y, top), min(box.y + box.h, top + len(real))
             if first < last:
-                place, part = (
-                    np.s_[first - top : last - top, box.slices[1]],
-                    planes[:3, :, first - box.y : last - box.y],
-                )
+                place = np.s_[first - top : last - top, box.slices[1]]
+                part = planes[:3, :, first - box.y : last - box.y]
                 real[place], imaginary[place] = part.transpose(1, 2, 3, 0) / np.float32(255 * STEPS)
         return real, imaginary
 
 
-def open_photo(source: Source) -> Photo:
-    """Read any photo. A protected one comes back as a `ProtectedPhoto`, well formed but not authenticated."""
+def open_photo(source: Source, strict: bool = False) -> Photo:
+    """Read any photo. A protected one comes back as a `ProtectedPhoto`, well formed but not authenticated.
+
+    With `strict`, damage anywhere in a PNG counts, since it may be what has hidden our chunk.
+    """
     name = name_of(source)
-    if (payload := _payload(source)) is None:
+    if isinstance(source, Image.Image) and source.format == "PNG":
+        read_photo(source)  # Pillow meets the chunks only after the pixels
+    chunks = read_chunks(name, strict) if isinstance(source, PathLike) else getattr(source, "private_chunks", [])
+    if not (payload := [data for kind, data, *_ in chunks if kind == CHUNK_TYPE]):
         return read_photo(source)
-    header, body = container.unpack(payload, name)
+    header, body = unpack(b"".join(payload), name)
+    invisible = b"".join(data for kind, data, *_ in chunks if kind == INVISIBLE_TYPE)
     try:
         photo = read_photo(source, turn=False)  # a viewer's "rotate" may add an orientation, which the boxes ignore
     except VeilcapError as error:
         raise damaged(name, "its pixels cannot be decoded") from error
     if photo.pixels.shape != (header.height, header.width, header.channels):
         raise damaged(name, "it has been resized, cropped or converted to another mode")
-    return ProtectedPhoto(photo.pixels, photo.profile, photo.lost, header=header, body=body)
-
-
-def _payload(source: Source) -> bytes | None:
-    if isinstance(source, PathLike):
-        return container.read_payload(source)
-    if isinstance(source, Image.Image) and source.format == "PNG":
-        read_photo(source)  # Pillow meets the chunks only after the pixels
-        ours = [data for kind, data, *_ in getattr(source, "private_chunks", ()) if kind == container.CHUNK_TYPE]
-        return b"".join(ours) if ours else None
-    return None
+    return ProtectedPhoto(photo.pixels, photo.profile, photo.lost, header=header, body=body, invisible=invisible)

@@ -3,12 +3,16 @@
 import hmac
 import secrets
 import warnings
-from collections.abc import Iterable, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import product
 
 import numpy as np
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
-from veilcap.encryption import aes
-from veilcap.encryption.aes import derive
+from veilcap.encryption import aes, drpe
 from veilcap.errors import NoRegions, NotProtected, VeilcapError, VeilcapWarning, WrongKey
 from veilcap.photos import Photo
 from veilcap.regions.boxes import MAX_BOXES, Box, union
@@ -16,35 +20,37 @@ from veilcap.tool.formats.container import CHECK_BYTES, MAC_BYTES, MAX_DRPE_PIXE
 from veilcap.tool.formats.keys import Key
 from veilcap.tool.formats.protected import PLANE_TYPE, STEPS, ProtectedPhoto
 
+Subkey = Callable[[str], bytes]  # one file's key for each purpose
+
 
 def seal(photo: Photo, boxes: Sequence[Box], key: Key, cipher: str = "aes", name: str = "the image") -> ProtectedPhoto:
     """Encrypt the boxes, clipped to the photo, under a fresh salt. `name` is for messages."""
     inside = _fitted(boxes, photo, cipher, name)
     mask, salt = union(inside, *photo.size), secrets.token_bytes(SALT_BYTES)
-    pixels = photo.pixels.copy()
-    _put(pixels, mask, np.zeros(pixels.shape[2], np.uint8))
-    outside_mac = _mac(derive(key.secret, salt, "outside"), [pixels.data])
-    header = Header(cipher, pixels.shape[2], *photo.size, inside, salt, _key_check(key, salt), outside_mac)
-    if cipher == "aes":
-        body = _encrypt_aes(_take(photo.pixels, mask), pixels, mask, header, key)
-    else:
-        body = _encrypt_drpe(photo.pixels, pixels, mask, header, key)
-    return ProtectedPhoto(pixels, photo.profile, photo.lost, header=header, body=body)
+    pixels, subkey = photo.pixels.copy(), partial(aes.derive, key.secret, salt)
+    invisible = _lift_invisible(pixels, mask, subkey)
+    outside_mac = _outside_mac(pixels, mask, subkey)
+    header = Header(cipher, pixels.shape[2], *photo.size, inside, salt, subkey("check")[:CHECK_BYTES], outside_mac)
+    body = (_encrypt_aes if cipher == "aes" else _encrypt_drpe)(photo.pixels, pixels, mask, header, subkey)
+    return ProtectedPhoto(pixels, photo.profile, photo.lost, header=header, body=body, invisible=invisible)
 
 
 def unseal(photo: Photo, key: Key, name: str = "the image") -> Photo:
     """The inverse of `seal`. If only pixels outside the regions have changed, it warns and goes on."""
     if not isinstance(photo, ProtectedPhoto):
         raise NotProtected(f"{name}: not a protected file, or a website or an editor has stripped its chunk")
-    header, mask = photo.header, photo.mask
-    if not hmac.compare_digest(header.key_check, _key_check(key, header.salt)):
+    header, mask, subkey = photo.header, photo.mask, partial(aes.derive, key.secret, photo.header.salt)
+    if not hmac.compare_digest(header.key_check, subkey("check")[:CHECK_BYTES]):
         raise WrongKey(f"{name}: wrong key: it was protected with another")
     pixels = photo.pixels.copy()
-    _put(pixels, mask, np.zeros(header.channels, np.uint8))
-    untouched = hmac.compare_digest(header.outside_mac, _mac(derive(key.secret, header.salt, "outside"), [pixels.data]))
+    untouched = hmac.compare_digest(header.outside_mac, _outside_mac(pixels, mask, subkey))
     try:
-        (_decrypt_aes if photo.cipher == "aes" else _decrypt_drpe)(photo, pixels, mask, key)
-    except VeilcapError:
+        (_decrypt_aes if photo.cipher == "aes" else _decrypt_drpe)(photo, pixels, mask, subkey)
+        if photo.invisible:
+            colours = zlib.decompress(AESGCM(subkey("invisible")).decrypt(aes.ZERO_NONCE, photo.invisible, None))
+            if len(colours) == 4 * (unseen := (pixels[..., 3:] == 0).any(2) & ~mask).sum():  # or alpha has changed
+                _put(pixels, unseen, np.frombuffer(colours, np.uint8).reshape(-1, 4))
+    except (VeilcapError, InvalidTag):
         raise damaged(name, "its regions, boxes or header have changed since it was protected") from None
     if not untouched:
         message = f"{name}: the regions are exact, but pixels outside them have changed since it was protected"
@@ -68,75 +74,68 @@ def _fitted(boxes: Sequence[Box], photo: Photo, cipher: str, name: str) -> tuple
     return tuple(inside)
 
 
-def _encrypt_aes(plain: np.ndarray, pixels: np.ndarray, mask: np.ndarray, header: Header, key: Key) -> bytes:
+def _lift_invisible(pixels: np.ndarray, mask: np.ndarray, subkey: Subkey) -> bytes:
+    """Blank a picture that lies under alpha 0, where some viewers would show it, and give it encrypted."""
+    colours = _take(pixels, unseen := (pixels[..., 3:] == 0).any(2) & ~mask)
+    if (colours == colours[:1]).all():
+        return b""
+    _put(pixels, unseen, np.zeros(4, np.uint8))
+    return AESGCM(subkey("invisible")).encrypt(aes.ZERO_NONCE, zlib.compress(colours.data, 1), None)
+
+
+def _outside_mac(pixels: np.ndarray, mask: np.ndarray, subkey: Subkey) -> bytes:
+    """Blank the regions, and vouch for the rest."""
+    _put(pixels, mask, np.zeros(pixels.shape[2], np.uint8))
+    return _mac(subkey("outside"), [pixels.data])
+
+
+def _encrypt_aes(plain: np.ndarray, pixels: np.ndarray, mask: np.ndarray, header: Header, subkey: Subkey) -> bytes:
     """Put the colours' ciphertext into `pixels`. That of alpha goes into the body, so that the regions are opaque."""
-    noise, tag = aes.encrypt(plain, derive(key.secret, header.salt, "aes"), header.pack())
+    noise, tag = aes.encrypt(_take(plain, mask), subkey("aes"), header.pack())
     body = noise[:, 3:].tobytes() + tag
     noise[:, 3:] = 255
     _put(pixels, mask, noise)
     return body
 
 
-def _decrypt_aes(photo: ProtectedPhoto, pixels: np.ndarray, mask: np.ndarray, key: Key) -> None:
-    noise, header = _take(photo.pixels, mask), photo.header
+def _decrypt_aes(photo: ProtectedPhoto, pixels: np.ndarray, mask: np.ndarray, subkey: Subkey) -> None:
+    noise = _take(photo.pixels, mask)
     alpha = noise[:, 3:]
     if len(photo.body) != alpha.size + aes.TAG_BYTES or (alpha != 255).any():
         raise VeilcapError("the alpha channel has changed")
     alpha[:] = np.frombuffer(photo.body, np.uint8, alpha.size).reshape(alpha.shape)
-    _put(
-        pixels,
-        mask,
-        aes.decrypt(noise, photo.body[alpha.size :], derive(key.secret, header.salt, "aes"), header.pack()),
-    )
+    _put(pixels, mask, aes.decrypt(noise, photo.body[alpha.size :], subkey("aes"), photo.header.pack()))
 
 
-def _encrypt_drpe(plain: np.ndarray, pixels: np.ndarray, mask: np.ndarray, header: Header, key: Key) -> bytes:
+def _encrypt_drpe(plain: np.ndarray, pixels: np.ndarray, mask: np.ndarray, header: Header, subkey: Subkey) -> bytes:
     """Put the clipped real part into `pixels`, for people to see; the planes that decrypt go into the body."""
-    from veilcap.encryption import drpe  # SciPy is slow to import, and AES does without it
-
     parts = []
-    for number, box in enumerate(header.boxes):
-        for channel in range(header.channels):
-            place, masks = (*box.slices, channel), _phase_masks(key, header, number, channel)
-            field = drpe.encrypt(plain[place], masks)
-            planes = np.rint(np.stack([field.real, field.imag]) * STEPS).astype(PLANE_TYPE)
-            if not np.array_equal(_decrypt_plane(planes, masks), plain[place]):
-                raise VeilcapError("DRPE would not decrypt exactly with these masks; try again, or use aes")
-            pixels[place] = (planes[0] // STEPS).clip(0, 255) if channel < 3 else 255
-            parts.append(planes.tobytes())
-    tag = _mac(derive(key.secret, header.salt, "drpe-mac"), [header.pack(), *parts, _take(pixels, mask).data])
-    return b"".join([*parts, tag])
+    for index, (box, channel) in enumerate(product(header.boxes, range(header.channels))):
+        place, masks = (*box.slices, channel), drpe.phase_masks(subkey("drpe"), (box.h, box.w), index)
+        field = drpe.encrypt(plain[place], masks)
+        planes = np.rint(np.stack([field.real, field.imag]) * STEPS).astype(PLANE_TYPE)
+        if not np.array_equal(_decrypt_plane(planes, masks), plain[place]):
+            raise VeilcapError("DRPE would not decrypt exactly with these masks; try again, or use aes")
+        pixels[place] = (planes[0] // STEPS).clip(0, 255) if channel < 3 else 255
+        parts.append(planes.tobytes())
+    return b"".join([*parts, _mac(subkey("drpe-mac"), [header.pack(), *parts, _take(pixels, mask).data])])
 
 
-def _decrypt_drpe(photo: ProtectedPhoto, pixels: np.ndarray, mask: np.ndarray, key: Key) -> None:
+def _decrypt_drpe(photo: ProtectedPhoto, pixels: np.ndarray, mask: np.ndarray, subkey: Subkey) -> None:
     header, body = photo.header, memoryview(photo.body)
-    tag = _mac(
-        derive(key.secret, header.salt, "drpe-mac"), [header.pack(), body[:-MAC_BYTES], _take(photo.pixels, mask).data]
-    )
+    tag = _mac(subkey("drpe-mac"), [header.pack(), body[:-MAC_BYTES], _take(photo.pixels, mask).data])
     if not hmac.compare_digest(tag, body[-MAC_BYTES:]):
         raise VeilcapError("the planes or the regions have changed")
     for number, (box, channels) in enumerate(photo.planes()):
         for channel, planes in enumerate(channels):
-            pixels[(*box.slices, channel)] = _decrypt_plane(planes, _phase_masks(key, header, number, channel))
-
-
-def _phase_masks(key: Key, header: Header, number: int, channel: int) -> np.ndarray:
-    from veilcap.encryption import drpe
-
-    box = header.boxes[number]
-    return drpe.phase_masks(derive(key.secret, header.salt, "drpe"), (box.h, box.w), number * header.channels + channel)
+            masks = drpe.phase_masks(subkey("drpe"), (box.h, box.w), number * header.channels + channel)
+            pixels[(*box.slices, channel)] = _decrypt_plane(planes, masks)
 
 
 def _decrypt_plane(planes: np.ndarray, masks: np.ndarray) -> np.ndarray:
-    from veilcap.encryption import drpe
-
     field = np.empty(planes.shape[1:], np.complex64)
     field.real, field.imag = planes
     return np.rint(drpe.decrypt(field, masks) / STEPS).clip(0, 255).astype(np.uint8)
-
-
-def _key_check(key: Key, salt: bytes) -> bytes:
-    return derive(key.secret, salt, "check")[:CHECK_BYTES]
 
 
 def _mac(key: bytes, parts: Iterable[bytes | memoryview]) -> bytes:
