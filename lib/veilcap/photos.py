@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image, PngImagePlugin, UnidentifiedImageError
 
 from veilcap import salvage
-from veilcap.colours import DISPLAY_P3, from_display_p3
+from veilcap.colours import DISPLAY_P3, from_display_p3, in_colour
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import PathLike, Paths, as_paths
 from veilcap.progress import log
@@ -24,13 +24,12 @@ from veilcap.progress import log
 Chunk = tuple[bytes, bytes]  # a PNG chunk's type and data
 
 MAX_PIXELS = 250_000_000
-MAX_PROFILE = 1_000_000  # Pillow will not reopen a PNG whose profile is much larger
 
 # Named, so that a "photo" never reaches a decoder such as EPS, which runs another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png webp heic heif avif tif tiff bmp gif ppm jp2".split())  # noqa: SIM905
 _METADATA = {"exif", "xmp", "comment", "photoshop", "depth_images", "thumbnails"}
-_ORIENTATION_TAG, _PHOTOMETRIC_TAG, _SUBFILE_TAG, _DNG_TAG = 0x0112, 0x0106, 0x00FE, 0xC612
+_ORIENTATION_TAG, _SUBFILE_TAG, _DNG_TAG = 0x0112, 0x00FE, 0xC612
 _UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -172,14 +171,11 @@ def list_photos(paths: Paths) -> list[Path]:
 
 def encode_png(photo: Photo) -> bytes:
     """A PNG of the pixels and the colour profile. Private chunks go after the pixels, where no viewer minds them."""
-    extra = PngImagePlugin.PngInfo()
+    image, extra, stream = Image.fromarray(photo.pixels), PngImagePlugin.PngInfo(), io.BytesIO()
     for kind, data in photo.chunks:
         extra.add(kind, data, after_idat=True)
-    stream = io.BytesIO()
     # On photos, run-length coding is several times faster than zlib's default search, and about as small.
-    Image.fromarray(photo.pixels).save(
-        stream, "PNG", icc_profile=photo.profile, pnginfo=extra, compress_type=zlib.Z_RLE
-    )
+    image.save(stream, "PNG", icc_profile=photo.profile, pnginfo=extra, compress_type=zlib.Z_RLE)
     return stream.getvalue()
 
 
@@ -266,56 +262,9 @@ def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
     # Without a profile, HEIF may name its colours by number (1 and 2 are sRGB and unknown), and PNG by a gamma.
     primaries = (image.info.get("nclx_profile") or {}).get("color_primaries", 1)
     unusual = primaries not in (1, 2, 5, 6, DISPLAY_P3) or abs(image.info.get("gamma", 0.45) - 0.45) > 0.02
-    image, profile = _in_colour(image, layout, name)
+    image, profile = in_colour(image, layout, name)
     losses["colour space, so its colours may look different"] = unusual and not profile
     if turn and move is not None:
         image = image.transpose(move)
     pixels = from_display_p3(np.array(image)) if primaries == DISPLAY_P3 and not profile else np.array(image)
     return Photo(pixels, profile, tuple(what for what, held in losses.items() if held))
-
-
-def _in_colour(image: Image.Image, layout: str, name: str) -> tuple[Image.Image, bytes | None]:
-    """The image in mode RGB or RGBA, and the profile that then describes it."""
-    profile, clear = image.info.get("icc_profile") or None, image.info.get("transparency")
-    if image.mode[0] in "IF":  # Pillow's own conversion clips these at 255
-        values = np.nan_to_num(np.asarray(image))
-        top = 65535 if ";16" in image.mode or image.format in ("PNG", "PPM") else _white(values, name)
-        top = 4095 if "I;12" in layout else top
-        values = top - values if getattr(image, "tag_v2", {}).get(_PHOTOMETRIC_TAG) == 0 else values  # white is zero
-        image = Image.fromarray(np.rint(values * np.float32(255 / top)).astype(np.uint8))
-        if clear is not None:
-            image.putalpha(Image.fromarray(values != clear))
-    elif clear is not None and layout in ("L;2", "L;4", "RGB;16B"):  # Pillow scales the pixels, and not this value
-        image = image.copy()
-        scaled = tuple(part >> 8 for part in clear) if image.mode == "RGB" else clear * (85 if layout == "L;2" else 17)
-        image.info["transparency"] = scaled if image.mode == "RGB" else min(scaled, 255)
-    mode = "RGBA" if image.has_transparency_data else "RGB"
-    space = {"1": b"GRAY", "L": b"GRAY", "LA": b"GRAY", "CMYK": b"CMYK"}.get(image.mode)
-    if not isinstance(profile, bytes) or profile[16:20] not in (space, b"RGB "):
-        profile = None  # viewers, too, ignore a profile that they cannot use
-    elif profile[16:20] != b"RGB " or len(profile) > MAX_PROFILE:
-        image, profile = _to_srgb(image, profile, mode), None
-    return image if image.mode == mode else image.convert(mode), profile
-
-
-def _white(values: np.ndarray, name: str) -> int:
-    """The value of white among floats or 32-bit integers, which do not say. A wrong guess would ruin the picture."""
-    low, high = values.min(), values.max()
-    for darkest, white in ((0, 1), (16, 255), (4096, 65535)):
-        if low >= 0 and darkest <= high <= white:
-            return white
-    raise VeilcapError(f"{name}: its values run from {low:g} to {high:g}, on no known scale; export it in 8 or 16 bits")
-
-
-def _to_srgb(image: Image.Image, profile: bytes, mode: str) -> Image.Image:
-    from PIL import ImageCms
-
-    colours = image.convert({b"GRAY": "L", b"CMYK": "CMYK"}.get(profile[16:20], "RGB"))
-    with suppress(ImageCms.PyCMSError):
-        srgb = ImageCms.createProfile("sRGB")
-        shown = ImageCms.profileToProfile(colours, io.BytesIO(profile), srgb, outputMode="RGB") or colours
-        shown = shown.convert("L").convert("RGB") if colours.mode == "L" else shown  # rounding would tint it
-        if mode == "RGBA":
-            shown.putalpha(image.convert("RGBA").getchannel("A"))
-        return shown
-    return image

@@ -1,12 +1,9 @@
 """AES-256-GCM on pixels: the ciphertext has the plaintext's shape, so it can stand in the picture."""
 
 import numpy as np
-from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
-
-from veilcap.errors import VeilcapError
 
 KEY_BYTES, TAG_BYTES = 32, 16
 ZERO_NONCE = bytes(12)
@@ -22,11 +19,8 @@ def encrypt(pixels: np.ndarray, key: bytes, context: bytes = b"") -> tuple[np.nd
 
 
 def decrypt(noise: np.ndarray, tag: bytes, key: bytes, context: bytes = b"") -> np.ndarray:
-    """The inverse of `encrypt`. It gives nothing if the noise, the tag or the context has changed."""
-    try:
-        plain = AESGCM(key).decrypt(ZERO_NONCE, noise.tobytes() + tag, context)
-    except InvalidTag:
-        raise VeilcapError("the encrypted pixels have changed") from None
+    """The inverse of `encrypt`. It raises `InvalidTag` if the noise, the tag or the context has changed."""
+    plain = AESGCM(key).decrypt(ZERO_NONCE, noise.tobytes() + tag, context)
     return np.frombuffer(bytearray(plain), np.uint8).reshape(noise.shape)
 
 

@@ -162,7 +162,8 @@ def _number(side: str, value: Any) -> float:
             raise UsageError(f"{side} is {text!r}, which could be thousands or decimals: write digits only")
         if re.fullmatch(r"[+-]?\d+([.,]\d*)?(e[+-]?\d+)?", text, re.IGNORECASE):
             value = float(text.replace(",", "."))
-    if isinstance(value, bool) or not (isinstance(value, numbers.Real) and abs(value) < _LARGEST):
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and abs(value) < _LARGEST):
         raise UsageError(f"{side} is {value!r:.40}, not a number of pixels below {_LARGEST:,}")
     return float(value)
 

@@ -12,7 +12,7 @@ from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import count, islice
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 from tqdm import tqdm
 
@@ -24,18 +24,22 @@ from veilcap.tool.formats.keys import holds_key
 
 T = TypeVar("T")
 PHOTOS_PER_PROCESS = 3  # fewer do not repay starting one
+_LOSES = ": the output does not keep the input's "
 
 
 @dataclass(frozen=True)
-class Destination:
-    """Where one photo's output goes."""
+class Destination(os.PathLike):
+    """Where one photo's output goes. A command gives it to its function as the output."""
 
     path: Path
     force: bool = False
     is_input: bool = False
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     def check(self) -> None:
-        """Fail before the work, if the path may not be written."""
+        """Fail if the path may not be written."""
         if self.is_input:
             raise VeilcapError(f"{self.path}: an input is never overwritten; choose another output")
         if self.path.is_dir():
@@ -50,8 +54,7 @@ class Destination:
         write_bytes(self.path, content, replace=self.force, private=private)
 
 
-@dataclass(frozen=True)
-class Outcome(Generic[T]):
+class Outcome(NamedTuple, Generic[T]):
     """What became of one photo: the work's `value`, or the `error` that stopped it."""
 
     photo: Path
@@ -78,14 +81,15 @@ def plan(photos: Sequence[Path], output: PathLike, force: bool, *other_inputs: o
 
 
 def destination_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Destination | None:
-    """`plan` for one photo, which may be in memory. Without an output there is no destination."""
-    if output is None:
-        return None
-    origin = photo if isinstance(photo, PathLike) else getattr(photo, "filename", None)  # as a PIL image has
-    if not origin and Path(output).suffix.lower() != ".png":
-        raise UsageError(f"{output}: an image in memory has no name of its own; name a .png file")
-    (destination,) = plan([Path(origin or "image")], output, force, *other_inputs).values()
-    return destination
+    """`plan` for one photo, which may be in memory, checked before the work. Without an output there is none."""
+    if output is not None and not isinstance(output, Destination):
+        origin = photo if isinstance(photo, PathLike) else getattr(photo, "filename", None)  # as a PIL image has
+        if not origin and Path(output).suffix.lower() != ".png":
+            raise UsageError(f"{output}: an image in memory has no name of its own; name a .png file")
+        (output,) = plan([Path(origin or "image")], output, force, *other_inputs).values()
+    if output:
+        output.check()
+    return output
 
 
 def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) -> Iterator[Outcome[T]]:
@@ -97,25 +101,25 @@ def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(jobs or min(cores, len(work) // PHOTOS_PER_PROCESS), len(work), 60)  # Windows allows 61
     outcomes = _in_processes(work, workers) if workers > 1 else (_attempt(*item) for item in work.items())
+    subjects: dict[str, list[str]] = {}
     for outcome in track(outcomes, label, len(work)):
-        if outcome.warnings or outcome.error:
-            with tqdm.external_write_mode(sys.stderr):
-                for message in outcome.warnings:
+        with tqdm.external_write_mode(sys.stderr):
+            for subject, loses, message in (each.rpartition(_LOSES) for each in outcome.warnings):
+                if not loses and message not in subjects:
                     warnings.warn(message, VeilcapWarning, stacklevel=2)
-                if outcome.error:
-                    log.error("error: %s", outcome.error)
+                subjects.setdefault(message, []).extend([subject] if loses else [])
+            if outcome.error:
+                log.error("error: %s", outcome.error)
         yield outcome
+    for what, names in subjects.items():
+        if names:
+            warn_of_losses(names[0] + (f" and {len(names) - 1} more" if names[1:] else ""), [what])
 
 
-def warn_of_losses(losses: Iterable[tuple[str | Path, Iterable[str]]]) -> None:
-    """From each photo's name and its `Photo.lost`, one warning for each kind of loss."""
-    names: dict[str, list[str | Path]] = {}
-    for name, lost in losses:
-        for what in lost:
-            names.setdefault(what, []).append(name)
-    for what, (first, *others) in names.items():
-        subject = f"{first} and {len(others)} more" if others else first
-        warnings.warn(f"{subject}: the output does not keep the input's {what}", VeilcapWarning, stacklevel=3)
+def warn_of_losses(subject: str, lost: Iterable[str]) -> None:
+    """From a `Photo.lost`. `run` gathers these into one for each kind of loss, and says any other warning once."""
+    for what in lost:
+        warnings.warn(f"{subject}{_LOSES}{what}", VeilcapWarning, stacklevel=3)
 
 
 def _distinct_stems(photos: Sequence[Path]) -> Iterator[str]:

@@ -53,7 +53,7 @@ def caption_command(
     raise Exit(int(len(captions) < len(files)))
 
 
-def victim_for(model: "PathLike | Captioner", device: str, beam: int) -> "Victim":
+def victim_for(model: "PathLike | Captioner | Victim", device: str, beam: int) -> "Victim":
     check_limits(beam=beam)
     from veilcap.attacks.victims import load_victim
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from PIL import Image
 from typer import Exit, Option
@@ -16,14 +16,13 @@ from typer import Exit, Option
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning, check_limits
 from veilcap.files import PathLike
 from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
-from veilcap.tool.batch import Destination, destination_for, plan, run, warn_of_losses
+from veilcap.tool.batch import destination_for, plan, run, warn_of_losses
 from veilcap.tool.captioning import victim_for
 from veilcap.tool.flags import Beam, Bound, Device, Force, ModelName, Output, Photos, Steps
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
     from veilcap.attacks.goals import Goal
-    from veilcap.attacks.optimisers import AttackSettings
     from veilcap.attacks.victims import Victim
     from veilcap.models.captioner import Captioner
 
@@ -60,7 +59,7 @@ def cloak(
     add: Words = (),
     hide: Words = (),
     scramble: bool = False,
-    model: "PathLike | Captioner" = "default",
+    model: "PathLike | Captioner | Victim" = "default",
     survive: str | None = None,
     method: str = "margin",
     steps: int | None = None,
@@ -76,10 +75,36 @@ def cloak(
     `similar_words` is False; a path adds the groups in that file. `steps` is the most to take, or None for the
     method's own. A missed goal is not an error: see `met`.
     """
-    settings, goal = _settings(method, steps, beam, bound, survive), _goal(say, add, hide, scramble, similar_words)
-    cloaked = _cloak(photo, victim_for(model, device, beam), goal, settings, destination_for(photo, output, force))
-    warn_of_losses([(name_of(photo), cloaked.photo.lost)])
-    return cloaked
+    check_limits(steps=steps, beam=beam, bound=bound)
+    from veilcap.attacks.channels import SAVED, SURVIVE
+    from veilcap.attacks.optimisers import AttackSettings, Attempt, attack
+    from veilcap.evaluation.attacks import psnr
+
+    settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
+    goal, victim = _goal(say, add, hide, scramble, similar_words), victim_for(model, device, beam)
+    goal.check(victim)
+    destination = destination_for(photo, output, force, similar_words)
+    name, photo = name_of(photo), open_photo(photo)
+    if not photo.outside.any():
+        raise VeilcapError(f"{name}: every pixel is encrypted or partly transparent, so none may change")
+    if isinstance(photo, ProtectedPhoto):
+        message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
+        warnings.warn(f"{name} {message}", VeilcapWarning, stacklevel=2)
+    before = victim.read([photo], beam)[0]
+    needless = not settings.survive and goal.given(before).met(before)  # the paper's method would go on regardless
+    attempt = Attempt(goal, photo.rgb) if needless else attack(victim, [photo], [goal], settings)[0]
+    content = encode_png(photo.with_outside(attempt.pixels))
+    if destination:
+        destination.write(content)
+    saved, path = open_photo(Image.open(io.BytesIO(content))), destination.path if destination else None
+    said = {
+        channel: victim.read([saved if channel == SAVED else Photo(channel(saved.rgb))], beam)[0]
+        for channel in SURVIVE[settings.survive]
+    }
+    met, quality = all(map(goal.given(before).met, said.values())), psnr(photo.rgb, saved.rgb)
+    after, shared = said.pop(SAVED), tuple(said.values())
+    warn_of_losses(name, photo.lost)
+    return Cloaked(replace(saved, lost=photo.lost), before, after, met, quality, attempt.steps, path, shared)
 
 
 def cloak_command(
@@ -106,34 +131,26 @@ def cloak_command(
     """
     if similar and no_similar:
         raise UsageError("give --similar or --no-similar, not both")
-    settings, tally, losses = _settings(method, steps, beam, bound, survive), Counter[str](), []
-    goal = _goal(say, add or (), hide or (), scramble, similar or not no_similar)
-    destinations, victim = plan(list_photos(photos), output, force, similar), victim_for(model, device, beam)
-    goal.check(victim)
+    check_limits(steps=steps, beam=beam, bound=bound)
+    wish: dict[str, Any] = {"say": say, "add": add or (), "hide": hide or (), "scramble": scramble}
+    goal = _goal(**wish, similar_words=(groups := similar or not no_similar))
+    destinations, tally = plan(list_photos(photos), output, force, similar), Counter[str]()
+    task = partial(cloak, **wish, model=victim_for(model, device, beam), similar_words=groups, beam=beam)
+    task = partial(task, survive=survive, method=method, steps=steps, bound=bound)
     if hide:
         print(f"hiding: {', '.join(dict.fromkeys(_keywords(hide) + getattr(goal, 'similar', ())))}")
-    work = {file: partial(_cloak, file, victim, goal, settings, to) for file, to in destinations.items()}
-    for outcome in run(work, "cloak"):
+    for outcome in run({file: partial(task, file, to) for file, to in destinations.items()}, "cloak"):
         if (done := outcome.value) is None:
             tally["failed"] += 1
             continue
         kind = "missed" if not done.met else "cloaked" if done.steps else "needed no change"
         tally[kind] += 1
-        losses.append((outcome.photo, done.photo.lost))
         print(f"{outcome.photo} -> {done.path}\n  before: {done.before}\n  after:  {done.after}")
         for said in dict.fromkeys(said for said in done.shared if said != done.after):
             print(f"  after JPEG: {said}")
         print("  " + _VERDICTS[kind].format(done=done), flush=True)
-    warn_of_losses(losses)
     print(", ".join(f"{tally[kind]} {kind}" for kind in (*_VERDICTS, "failed")))
     raise Exit(int(tally["missed"] + tally["failed"] > 0))
-
-
-def _settings(method: str, steps: int | None, beam: int, bound: int, survive: str | None) -> "AttackSettings":
-    check_limits(steps=steps, beam=beam, bound=bound)
-    from veilcap.attacks.optimisers import AttackSettings
-
-    return AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
 
 
 def _goal(say: str | None, add: Words, hide: Words, scramble: bool, similar_words: bool | PathLike) -> "Goal":
@@ -156,35 +173,3 @@ def _goal(say: str | None, add: Words, hide: Words, scramble: bool, similar_word
 def _keywords(given: Words) -> tuple[str, ...]:
     text = unicodedata.normalize("NFC", given if isinstance(given, str) else " ".join(given))
     return tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
-
-
-def _cloak(
-    source: Source, victim: "Victim", goal: "Goal", settings: "AttackSettings", destination: Destination | None
-) -> Cloaked:
-    from veilcap.attacks.channels import SAVED, SURVIVE
-    from veilcap.attacks.optimisers import Attempt, attack
-    from veilcap.evaluation.attacks import psnr
-
-    if destination:
-        destination.check()
-    photo = open_photo(source)
-    if not photo.outside.any():
-        raise VeilcapError(f"{name_of(source)}: every pixel is encrypted or partly transparent, so none may change")
-    if isinstance(photo, ProtectedPhoto):
-        message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
-        warnings.warn(f"{name_of(source)} {message}", VeilcapWarning, stacklevel=3)
-    goal.check(victim)
-    before = victim.read([photo], settings.beam)[0]
-    needless = not settings.survive and goal.given(before).met(before)  # the paper's method would go on regardless
-    attempt = Attempt(goal, photo.rgb) if needless else attack(victim, [photo], [goal], settings)[0]
-    content = encode_png(photo.with_outside(attempt.pixels))
-    if destination:
-        destination.write(content)
-    saved, path = open_photo(Image.open(io.BytesIO(content))), destination.path if destination else None
-    said = {
-        channel: victim.read([saved if channel == SAVED else Photo(channel(saved.rgb))], settings.beam)[0]
-        for channel in SURVIVE[settings.survive]
-    }
-    met, quality = all(map(goal.given(before).met, said.values())), psnr(photo.rgb, saved.rgb)
-    after, shared = said.pop(SAVED), tuple(said.values())
-    return Cloaked(replace(saved, lost=photo.lost), before, after, met, quality, attempt.steps, path, shared)

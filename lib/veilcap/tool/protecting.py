@@ -2,7 +2,8 @@
 
 import json
 import warnings
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
@@ -44,7 +45,11 @@ def keygen_command(key: Annotated[Path, Argument(metavar="KEY", help="The file t
 
 def detect(photo: Source, find: Kinds = "faces", *, preview: PathLike | None = None, force: bool = False) -> list[Box]:
     """The boxes that `protect` would use. `find` names any of "faces", "text" and "people"."""
-    return _detect(photo, detectors.ready(find), destination_for(photo, preview, force))
+    kinds, destination = detectors.ready(find), destination_for(photo, preview, force)
+    boxes = detectors.find_in_every_view(opened := read_photo(photo), kinds)
+    if destination:
+        destination.write(encode_png(Photo(outlined(opened.rgb, boxes), opened.profile)), private=True)
+    return boxes
 
 
 def detect_command(
@@ -58,8 +63,8 @@ def detect_command(
     """Show the boxes that `protect` would encrypt."""
     files, kinds = list_photos(photos), detectors.ready(find or "faces")
     previews = {} if preview is None else plan(files, preview, force)
-    outcomes = run({file: partial(_detect, file, kinds, previews.get(file)) for file in files}, "detect", jobs)
-    found = {outcome.photo: outcome.value for outcome in outcomes if outcome.value is not None}
+    work = {file: partial(detect, file, kinds, preview=previews.get(file)) for file in files}
+    found = {each.photo: each.value for each in run(work, "detect", jobs) if each.value is not None}
     if as_json:
         print(json.dumps([{"file": str(file), "boxes": list(map(asdict, found[file]))} for file in found]))
     else:
@@ -86,10 +91,20 @@ def protect(
     The regions are `boxes`, those of the `regions` file and what `find` finds, together; with none of the three, the
     faces. If there are no regions it raises `NoRegions`, so what it returns is always protected.
     """
-    kinds, path = _kinds(find, boxes, regions), Path(name_of(photo))
-    given, destination = given_boxes([path], boxes, regions), destination_for(photo, output, force, key, regions)
-    protected = _protect(photo, _key(key), kinds, _announced(cipher), given[path], destination)
-    warn_of_losses([(name_of(photo), protected.lost)])
+    if cipher not in CIPHERS:
+        raise UsageError(f"unknown cipher {cipher!r}: choose {' or '.join(CIPHERS)}")
+    if cipher == "drpe":
+        warnings.warn(DRPE_WARNING, VeilcapWarning, stacklevel=2)
+    secret, kinds, name = _key(key), _kinds(find, boxes, regions), name_of(photo)
+    (given,) = given_boxes([Path(name)], boxes, regions).values()
+    destination, opened = destination_for(photo, output, force, key, regions), open_photo(photo)
+    if isinstance(opened, ProtectedPhoto):
+        raise VeilcapError(f"{name}: already protected, and a second time would lose its regions; reveal it first")
+    protected = seal(opened, given + detectors.find_in_every_view(opened, kinds), secret, cipher, name)
+    del opened  # a large one should not wait in memory beside the encoder's copies
+    if destination:
+        destination.write(encode_png(protected))
+    warn_of_losses(name, protected.lost)
     return protected
 
 
@@ -110,78 +125,43 @@ def protect_command(
     """
     files, kinds = list_photos(photos), _kinds(find or None, box or None, regions)
     given, destinations = given_boxes(files, box, regions), plan(files, output, force, key, regions)
-    common = _key(key), kinds, _announced(cipher)
-    work = {file: partial(_protect_file, file, *common, given[file], destinations[file]) for file in files}
-    outcomes = list(run(work, "protect", jobs))
-    done = {each.photo: each.value for each in outcomes if each.value is not None}
-    failed = sum(bool(each.error) for each in outcomes)
-    warn_of_losses(done.items())
-    print(f"{len(done)} protected, {len(files) - len(done) - failed} without regions, {failed} failed")
-    raise Exit(int(failed > 0))
+    task = partial(_written, protect, key=_key(key), find=kinds, cipher=cipher)
+    work = {file: partial(task, file, to, boxes=given[file]) for file, to in destinations.items()}
+    tally = Counter(each.value for each in run(work, "protect", jobs))
+    print(f"{tally[True]} protected, {tally[False]} without regions, {tally[None]} failed")
+    raise Exit(int(None in tally))
 
 
 def reveal(photo: Source, key: Key | PathLike, output: PathLike | None = None, *, force: bool = False) -> Photo:
     """Decrypt a protected photo bit for bit, or raise `NotProtected`, `NewerFormat`, `WrongKey` or `Damaged`."""
-    return _reveal(photo, _key(key), destination_for(photo, output, force, key))
+    secret, destination = _key(key), destination_for(photo, output, force, key)
+    try:
+        clear = unseal(open_photo(photo, strict=True), secret, name_of(photo))
+    except NotAPicture as error:
+        raise NotProtected(str(error)) from None
+    if destination:
+        destination.write(encode_png(clear), private=True)
+        warn_of_losses(name_of(photo), clear.lost)
+    return clear
 
 
 def reveal_command(photos: Photos, key: KeyFile, output: Output, force: Force = False, jobs: Jobs = None) -> None:
     """Decrypt protected photos, exactly or not at all."""
-    secret, destinations = _key(key), plan(list_photos(photos), output, force, key)
-    work = {file: partial(_reveal_file, file, secret, destination) for file, destination in destinations.items()}
-    done = {each.photo: each.value for each in run(work, "reveal", jobs) if each.value is not None}
-    warn_of_losses(done.items())
-    print(f"{len(done)} revealed, {len(work) - len(done)} failed")
-    raise Exit(int(len(done) < len(work)))
+    task, destinations = partial(_written, reveal, key=_key(key)), plan(list_photos(photos), output, force, key)
+    work = {file: partial(task, file, to) for file, to in destinations.items()}
+    tally = Counter(each.value for each in run(work, "reveal", jobs))
+    print(f"{tally[True]} revealed, {tally[None]} failed")
+    raise Exit(int(None in tally))
 
 
-def _detect(source: Source, kinds: Sequence[str], preview: Destination | None) -> list[Box]:
-    photo = read_photo(source)
-    boxes = detectors.find_in_every_view(photo, kinds)
-    if preview:
-        preview.write(encode_png(Photo(outlined(photo.rgb, boxes), photo.profile)), private=True)
-    return boxes
-
-
-def _protect(
-    source: Source, key: Key, kinds: Sequence[str], cipher: str, given: list[Box], destination: Destination | None
-) -> ProtectedPhoto:
-    if destination:
-        destination.check()
-    photo, name = open_photo(source), name_of(source)
-    if isinstance(photo, ProtectedPhoto):
-        raise VeilcapError(f"{name}: already protected, and a second time would lose its regions; reveal it first")
-    protected = seal(photo, given + detectors.find_in_every_view(photo, kinds), key, cipher, name)
-    del photo  # a large one should not wait in memory beside the encoder's copies
-    if destination:
-        destination.write(encode_png(protected))
-    return protected
-
-
-def _protect_file(
-    file: Path, key: Key, kinds: Sequence[str], cipher: str, given: list[Box], destination: Destination
-) -> tuple[str, ...] | None:
-    """What the output does not keep of the input, or None if there were no regions."""
+def _written(function: Callable[..., Photo], file: Path, to: Destination, **options: object) -> bool:
+    """Whether there was anything to write. The photo itself is too large to send between processes."""
     try:
-        return _protect(file, key, kinds, cipher, given, destination).lost
+        return bool(function(file, output=to, **options))
     except NoRegions as nothing:
-        stale = f"; the {destination.path} that is there is from before" if destination.path.exists() else ""
+        stale = f"; the {to.path} that is there is from before" if to.path.exists() else ""
         warnings.warn(f"{nothing}{stale}", VeilcapWarning, stacklevel=1)
-        return None
-
-
-def _reveal(source: Source, key: Key, destination: Destination | None) -> Photo:
-    try:
-        photo = unseal(open_photo(source, strict=True), key, name_of(source))
-    except NotAPicture as error:
-        raise NotProtected(str(error)) from None
-    if destination:
-        destination.write(encode_png(photo), private=True)
-    return photo
-
-
-def _reveal_file(file: Path, key: Key, destination: Destination) -> tuple[str, ...]:
-    return _reveal(file, key, destination).lost
+        return False
 
 
 def _key(key: Key | PathLike) -> Key:
@@ -193,11 +173,3 @@ def _key(key: Key | PathLike) -> Key:
 def _kinds(find: Kinds | None, boxes: object, regions: object) -> tuple[str, ...]:
     default = ("faces",) if boxes is None and regions is None else ()
     return detectors.ready(default if find is None else find)
-
-
-def _announced(cipher: str) -> str:
-    if cipher not in CIPHERS:
-        raise UsageError(f"unknown cipher {cipher!r}: choose {' or '.join(CIPHERS)}")
-    if cipher == "drpe":
-        warnings.warn(DRPE_WARNING, VeilcapWarning, stacklevel=3)
-    return cipher

@@ -50,7 +50,7 @@ def unseal(photo: Photo, key: Key, name: str = "the image") -> Photo:
             colours = zlib.decompress(AESGCM(subkey("invisible")).decrypt(aes.ZERO_NONCE, photo.invisible, None))
             if len(colours) == 4 * (unseen := (pixels[..., 3:] == 0).any(2) & ~mask).sum():  # or alpha has changed
                 _put(pixels, unseen, np.frombuffer(colours, np.uint8).reshape(-1, 4))
-    except (VeilcapError, InvalidTag):
+    except InvalidTag:
         raise damaged(name, "its regions, boxes or header have changed since it was protected") from None
     if not untouched:
         message = f"{name}: the regions are exact, but pixels outside them have changed since it was protected"
@@ -64,14 +64,12 @@ def _fitted(boxes: Sequence[Box], photo: Photo, cipher: str, name: str) -> tuple
     if len(boxes) > MAX_BOXES:
         raise VeilcapError(f"{name}: {len(boxes):,} boxes are over the limit of {MAX_BOXES:,}")
     width, height = photo.size
-    inside = []
-    for box in boxes:
-        if (clipped := box.clipped(width, height)) is None:
-            raise VeilcapError(f"{name}: the box {box.x},{box.y},{box.w},{box.h} is outside the {width}x{height} photo")
-        inside.append(clipped)
+    if out := next((box for box in boxes if not box.clipped(width, height)), None):
+        raise VeilcapError(f"{name}: the box {out.x},{out.y},{out.w},{out.h} is outside the {width}x{height} photo")
+    inside = tuple(filter(None, (box.clipped(width, height) for box in boxes)))
     if cipher == "drpe" and (area := sum(box.w * box.h for box in inside)) > MAX_DRPE_PIXELS:
         raise VeilcapError(f"{name}: boxes of {area:,} pixels are over DRPE's limit of {MAX_DRPE_PIXELS:,}; use aes")
-    return tuple(inside)
+    return inside
 
 
 def _lift_invisible(pixels: np.ndarray, mask: np.ndarray, subkey: Subkey) -> bytes:
@@ -102,7 +100,7 @@ def _decrypt_aes(photo: ProtectedPhoto, pixels: np.ndarray, mask: np.ndarray, su
     noise = _take(photo.pixels, mask)
     alpha = noise[:, 3:]
     if len(photo.body) != alpha.size + aes.TAG_BYTES or (alpha != 255).any():
-        raise VeilcapError("the alpha channel has changed")
+        raise InvalidTag
     alpha[:] = np.frombuffer(photo.body, np.uint8, alpha.size).reshape(alpha.shape)
     _put(pixels, mask, aes.decrypt(noise, photo.body[alpha.size :], subkey("aes"), photo.header.pack()))
 
@@ -125,7 +123,7 @@ def _decrypt_drpe(photo: ProtectedPhoto, pixels: np.ndarray, mask: np.ndarray, s
     header, body = photo.header, memoryview(photo.body)
     tag = _mac(subkey("drpe-mac"), [header.pack(), body[:-MAC_BYTES], _take(photo.pixels, mask).data])
     if not hmac.compare_digest(tag, body[-MAC_BYTES:]):
-        raise VeilcapError("the planes or the regions have changed")
+        raise InvalidTag
     for number, (box, channels) in enumerate(photo.planes()):
         for channel, planes in enumerate(channels):
             masks = drpe.phase_masks(subkey("drpe"), (box.h, box.w), number * header.channels + channel)
