@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, TiffImagePlugin
 
 import veilcap
 from veilcap import Box, VeilcapError
@@ -135,6 +135,19 @@ def test_a_jpeg_opens_upright_whatever_its_metadata(read, segment):
 @pytest.mark.parametrize("exif", [b"junk", b"II*\0", b"MM\0*\xff\xff\xff\xff", b"II*\0\x08\0\0\0\xff\xff\x12\x01"])
 def test_exif_that_cannot_be_read_is_ignored(read, kind, exif):
     assert np.array_equal(read(saved(CAT, kind, exif=b"Exif\0\0" + exif)), read(saved(CAT, kind)))
+
+
+@pytest.mark.skipif(".avif" not in Image.registered_extensions(), reason="this Pillow reads no AVIF")
+def test_an_avif_opens_upright_with_damaged_exif(read):
+    (exif := Image.Exif()).update({0x010F: "a maker", 0x0112: 6})
+    content = saved(CAT, "AVIF", 6, exif=exif)
+    assert np.array_equal(read(content.replace(b"MM\0*", b"junk")), read(content))
+
+
+def test_a_tiff_may_hold_its_xmp_as_text(read):
+    tags = TiffImagePlugin.ImageFileDirectory_v2()
+    tags.tagtype[700], tags[700] = 2, "<x:xmpmeta/>"
+    assert np.array_equal(read(saved(CAT, "TIFF", tiffinfo=tags)), CAT)
 
 
 @pytest.mark.parametrize("kind", ["TIFF", "PNG", "GIF", "MPO"])

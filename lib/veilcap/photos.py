@@ -229,13 +229,11 @@ def _from_file(stream: IO[bytes], name: str, turn: bool) -> Photo:
     try:
         return read(stream)
     except Exception:
-        stream.seek(0)
-        content = start + stream.read() if (start := stream.read(8)).startswith((salvage.PNG, salvage.JPEG)) else b""
-        for copies in salvage.copies(content):
+        for copies in salvage.copies(stream):
             with suppress(Exception):
                 photo, *others = (read(io.BytesIO(copy)) for copy in copies)
                 if all(np.array_equal(photo.pixels, other.pixels) for other in others):
-                    dropped = ("metadata",) if len(copies[0]) < len(content) and "metadata" not in photo.lost else ()
+                    dropped = ("metadata",) if len(copies[0]) <= stream.tell() and "metadata" not in photo.lost else ()
                     return replace(photo, lost=photo.lost + dropped)
         raise
 
@@ -243,9 +241,11 @@ def _from_file(stream: IO[bytes], name: str, turn: bool) -> Photo:
 def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
     check_size(*image.size, name)
     tags = getattr(image, "tag_v2", {})
-    if tags.get(_SUBFILE_TAG, 0) & 1 or _DNG_TAG in tags:
+    if tags.get(_SUBFILE_TAG) in (1, 3, 5, 7) or _DNG_TAG in tags:
         raise VeilcapError(f"{name}: a camera's raw file, of which only the preview can be read; export it first")
     layout = "".join(str(tile[3]) for tile in getattr(image, "tile", ())[:1])  # Pillow forgets it on loading
+    if not isinstance(xmp := image.info.get("xmp", b""), bytes):  # as in some TIFFs, which Pillow then fails to load
+        image.info["xmp"] = str(xmp).encode()
     move, tagged, animated = None, True, True
     with suppress(Exception):  # as viewers do, ignore later frames and EXIF that cannot be read
         animated = getattr(image, "is_animated", False)

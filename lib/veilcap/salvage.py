@@ -1,11 +1,12 @@
-"""The parts of a PNG or a JPEG, for reading a photo whose pixels are whole and whose metadata or ending is not."""
+"""The parts of a PNG, a JPEG or an AVIF, for reading a photo whose pixels are whole and whose metadata or ending is not."""
 
 import mmap
 import re
 import zlib
 from collections.abc import Iterator
+from typing import IO
 
-PNG, JPEG, _END = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9"
+PNG, _JPEG, _END, _AVIF = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9", b"ftypavi"
 _PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
 _MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
 _SCAN = re.compile(rb"\xff\xda\0.([\1-\4])", re.DOTALL)
@@ -21,22 +22,27 @@ def png_chunks(content: bytes | mmap.mmap) -> Iterator[tuple[bytes, memoryview, 
         rest = rest[end + 4 :]
 
 
-def copies(content: bytes) -> Iterator[list[bytes]]:
+def copies(stream: IO[bytes]) -> Iterator[list[bytes]]:
     """The file with ever less of its metadata. The pixels are whole if all the copies in one list give the same.
 
     A JPEG's decoder makes up what is missing, so the second copy goes on with noise, which shows if it is read.
     """
+    stream.seek(0)
+    content = stream.read(12)
+    content += stream.read() if content.startswith((PNG, _JPEG)) or _AVIF in content else b""
+    if _AVIF in content[:12]:
+        yield [content.replace(b"\0\0Exif", b"\0\0skip", 1)]  # an item of an unknown type is passed over
     for wanted in ((b"eXIf", b"Exif", b"iCCP", b"ICC_"), (b"eXIf", b"Exif"), ()):
         if content.startswith(PNG):
             sound = (chunk for kind, chunk, right in png_chunks(content) if right and kind in _PIXELS + wanted)
             yield [b"".join([PNG, *sound])]
-        elif bare := _bare_jpeg(content, wanted):
+        elif content.startswith(_JPEG) and (bare := _bare_jpeg(content, wanted)):
             yield [bare + _END, bare + _NOISE + _END]
 
 
 def _bare_jpeg(content: bytes, wanted: tuple[bytes, ...]) -> bytes | None:
     """Without its end marker; None if it lacks scans, as a progressive one does that is cut between two."""
-    kept, at = [JPEG], 2
+    kept, at = [_JPEG], 2
     while (marker := _MARKER.search(content, at)) and marker[1] != b"\xda":
         at = marker.start() + 2 + int.from_bytes(marker[2])
         segment = content[marker.start() : at]

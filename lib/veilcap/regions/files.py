@@ -204,8 +204,8 @@ def _table_entries(path: Path, text: str) -> list[tuple[str, Any, Any]]:
         cells = re.split(r"[,;|\t]", line) if number < first else []
         if sum(bool(re.fullmatch(r'[ "]*[-+]?[\d.]+[ "]*', cell)) for cell in cells) >= 4:
             raise VeilcapError(f"{path}, line {number}: a box above the header row; move the header to the top")
-        if cells and (unit := _OTHER_UNIT.search(line)):
-            raise VeilcapError(f"{path}, line {number}: {unit[0]!r} {_NOT_PIXELS}")
+        if cells and _OTHER_UNIT.search(line):
+            raise VeilcapError(f"{path}, line {number}: {line!r:.60} {_NOT_PIXELS}")
         if number >= first and "file" not in rows[0][1] and _PICTURE_NAME.search(line):
             raise VeilcapError(f"{path}, line {number}: {_UNNAMED}")
     return [(f"line {line}", row.get("file"), [row] if any(row[side] for side in _SIDES) else []) for line, row in rows]
