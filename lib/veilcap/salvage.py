@@ -1,4 +1,4 @@
-"""The parts of a PNG, a JPEG or an AVIF, for reading a photo whose pixels are whole and whose metadata or ending is not."""
+"""Reading a PNG, a JPEG or an AVIF whose pixels are whole, though its metadata or its ending is not."""
 
 import mmap
 import re
