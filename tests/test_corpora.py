@@ -110,8 +110,17 @@ def test_own_folder_is_the_same_from_csv_and_json_lines_in_any_order(tmp_path):
 
 def test_empty_captions_and_empty_splits_are_reported(tmp_path):
     with pytest.warns(VeilcapWarning) as said:
-        load_corpus(make(tmp_path, {"captions.csv": "image,caption\na.jpg,cat\na.jpg,\n"}, ["a.jpg"]))
-    assert "1 with an empty caption" in str(said[0].message) and "no photos for dev or test" in str(said[1].message)
+        table = "image,caption\na.jpg,cat\na.jpg,\na.jpg,?!\nb.jpg,...\n"
+        corpus = load_corpus(make(tmp_path, {"captions.csv": table}, ["a.jpg", "b.jpg"]))
+    assert captions(corpus) == {"a.jpg": ("cat",)} and "1 without a caption, such as b.jpg" in str(said[0].message)
+    assert "2 with an empty caption" in str(said[0].message) and "no photos for dev or test" in str(said[1].message)
+
+
+def test_spellings_of_one_files_name_are_one_photo(tmp_path):
+    table = "image,caption\na.jpg,one\nA.JPG,two\n.\\x\\a.jpg,three\nb,four\nc.jpg,five\n"
+    corpus = load_corpus(make(tmp_path, {"captions.csv": table}, ["x/a.jpg", "x/b.jpg", "x/b.txt", "x/c.jpg"]))
+    found = {each.path.name: sorted(each.captions) for split in corpus.splits.values() for each in split}
+    assert found == {"a.jpg": ["one", "three", "two"], "b.jpg": ["four"], "c.jpg": ["five"]}
 
 
 @pytest.mark.parametrize(
@@ -124,6 +133,7 @@ def test_empty_captions_and_empty_splits_are_reported(tmp_path):
         ({"captions.csv": "image,caption\n,cat"}, "line 2: names no photo"),
         ({"captions.csv": "image,caption,split\nx/a.jpg,cat,tset"}, "'tset'; use train"),
         ({"captions.csv": "image,caption,split\nx/a.jpg,cat,dev\nx/a.jpg,cat,test"}, "in two splits"),
+        ({"captions.csv": "image,caption,split\nx/a.jpg,cat,dev\nx/A.jpg,cat,test"}, "in two splits"),
         ({"captions.csv": "image,caption\na.jpg,cat"}, "write its folder too"),
         ({"captions.jsonl": '{"image": "a.jpg", "caption": "cat"}\n{"image"'}, "line 2: not valid JSON"),
         ({"captions.jsonl": '\n{"image": "a.jpg", "caption": null}'}, "line 2: the caption of a.jpg"),

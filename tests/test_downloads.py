@@ -3,7 +3,6 @@ import io
 import random
 import threading
 import zipfile
-from dataclasses import replace
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pytest
@@ -44,7 +43,8 @@ def server(monkeypatch):
         server.body, server.ranges, server.limits, server.starts = packed.getvalue(), True, [], []
         checksum = f"md5:{hashlib.md5(server.body).hexdigest()}"
         url = f"http://127.0.0.1:{server.server_port}/set.zip"
-        server.archive = downloads.Archive(url, len(server.body), checksum, ("photos",))
+        server.archive = {"url": url, "size": len(server.body), "checksum": checksum, "wanted": ["photos"]}
+        monkeypatch.setitem(downloads.ARCHIVES, "flickr8k", [server.archive])
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         yield server
         server.shutdown()
@@ -58,24 +58,24 @@ def visible(folder):
 def test_a_broken_download_goes_on_and_is_not_repeated(server, tmp_path, ranges):
     server.ranges, server.limits = ranges, [100_000, 0]
     with pytest.raises(VeilcapError, match=r"set\.zip.*503.*resume"):
-        downloads.fetch([server.archive], tmp_path)
+        downloads.fetch("flickr8k", tmp_path)
     assert visible(tmp_path) == ["set.zip.partial"]
     for _ in range(2):
-        assert (downloads.fetch([server.archive], tmp_path) / "photos/a.jpg").read_bytes() == CONTENT
+        assert (downloads.fetch("flickr8k", tmp_path) / "photos/a.jpg").read_bytes() == CONTENT
     assert visible(tmp_path) == ["photos"]
     assert len(server.starts) == 3 and (server.starts[-1] > 0) == ranges
 
 
 def test_a_wrong_checksum_leaves_nothing(server, tmp_path):
+    server.archive["checksum"] = "sha256:00"
     with pytest.raises(VeilcapError, match="checksum"):
-        downloads.fetch([replace(server.archive, checksum="sha256:00")], tmp_path)
+        downloads.fetch("flickr8k", tmp_path)
     assert visible(tmp_path) == []
 
 
-def test_the_users_own_archive_is_used_and_kept(server, tmp_path, monkeypatch):
-    monkeypatch.setattr(downloads, "FLICKR8K", (server.archive,))
+def test_the_users_own_archive_is_used_and_kept(server, tmp_path):
     (tmp_path / "set.zip").write_bytes(server.body)
-    assert sorted(visible(downloads.fetch_flickr8k(tmp_path))) == ["photos", "set.zip"]
+    assert sorted(visible(downloads.fetch("flickr8k", tmp_path))) == ["photos", "set.zip"]
     assert server.starts == []
 
 

@@ -58,8 +58,8 @@ def test_scoring_agrees_with_generating_and_reaches_the_pixels(victim):
 
 def test_the_optimiser_sees_nearly_what_the_processor_gives(victim):
     pixels = sample("coffee").pixels
-    theirs = victim._inputs(pixels)["pixel_values"].reshape(3, victim.size, -1) * victim.deviation + victim.mean
-    assert (theirs - to_image(pixels, victim.size)).abs().mean() < 0.01
+    theirs = victim._inputs(pixels)["pixel_values"].reshape(3, victim.size, -1)
+    assert (theirs - victim.normalise(to_image(pixels, victim.size))).abs().mean() < 0.02
 
 
 def test_a_sentence_too_long_to_be_generated_is_refused(victim):

@@ -46,7 +46,8 @@ def quick_meteor(tmp_path, monkeypatch):
     """The real METEOR with a table of one paraphrase, since its own takes most of the time to load."""
     table, popen = tmp_path / "paraphrases.gz", subprocess.Popen
     table.write_bytes(gzip.compress(b"0.5\nkitty\nred\n"))
-    monkeypatch.setattr(subprocess, "Popen", lambda c, **k: popen([*c, "-a", table] if "-jar" in c else c, **k))
+    for module in (subprocess, java):
+        monkeypatch.setattr(module, "Popen", lambda c, **k: popen([*c, "-a", table] if "-jar" in c else c, **k))
 
 
 @pytest.fixture
@@ -179,7 +180,8 @@ def test_score_reads_every_form_of_results_and_references(tmp_path, no_java):
         return subprocess.run(call, cwd=tmp_path, capture_output=True, text=True)
 
     assert json.loads(command("ours.json", "lists.json").stdout) == expected
-    failed = command("coco_results.json", "lists.json")
+    (tmp_path / "others.json").write_text(json.dumps({f"1{name}": text for name, text in candidates.items()}))
+    failed = command("others.json", "lists.json")
     assert (failed.returncode, failed.stdout) == (1, "") and "lists.json: no reference for 6" in failed.stderr
 
 
@@ -189,6 +191,40 @@ def test_a_protected_photo_finds_the_references_of_its_original(no_java):
     assert veilcap.score({"out/a.png": "a dog", "b.jpg": "a cat"}, references)["ROUGE_L"] == 100
     with pytest.raises(VeilcapError, match=r"b\.png could be b\.jpg or b\.webp"):
         veilcap.score({"b.png": "a cat"}, references)
+
+
+@pytest.mark.filterwarnings("ignore:Java is not installed")
+@pytest.mark.parametrize(
+    ("result", "reference"),
+    [
+        ("A.JPG", "a.jpg"),
+        ("C:\\Out\\É.PNG", "e\u0301.jpg"),
+        ("a", "photos/a.jpg"),
+        ("a.jpg", "a.jpg#0"),
+        (391895, "val2014/COCO_val2014_000000391895.jpg"),
+        ("000000391895.jpg", 391895),
+    ],
+)
+def test_a_result_finds_the_only_reference_that_fits(no_java, result, reference):
+    results = {result: "<start> a dog <end>", "z.jpg": "a cat"}
+    assert veilcap.score(results, {reference: ["a dog"], "z.jpg": ["a cat"], "Z.jpg": ["a cow"]})["ROUGE_L"] == 100
+
+
+@pytest.mark.parametrize("text", ["一只小狗在草地上跑", "ねこがねている", "แมวกินน้ำ"])
+def test_sentences_without_spaces_are_pointed_out(text):
+    with pytest.warns(VeilcapWarning, match="words need spaces"):
+        cider({"a": text, "b": "a cat"}, {"a": [text], "b": ["a cat"]})
+
+
+@needs_java
+def test_the_tokeniser_keeps_every_scripts_marks():
+    texts = ["बिल्ली पानी पीती है", "ಬೆಕ್ಕು ಮಲಗಿದೆ", "ឆ្មា ដេក", "می\u200cخوابد گربه", "一只 小狗"]
+    assert list(java.tokenise(texts)) == texts
+
+
+def test_scoring_never_imports_torch():
+    code = "import sys, veilcap.tool.scoring; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @needs_java

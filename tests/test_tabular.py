@@ -1,7 +1,7 @@
 import pytest
 
 from veilcap.errors import VeilcapError
-from veilcap.tabular import read_table
+from veilcap.tabular import read_table, read_text
 
 COLUMNS = {"file": ["file", "image name"], "caption": ["caption"], "split": ["split"]}
 CLEAN = 'file,caption\ncafé.jpg,"=wet, ""cold"" dog"\nb.jpg,a cat\n'
@@ -10,6 +10,7 @@ SAVED = {
     "clean": CLEAN.encode(),
     "bom": CLEAN.encode("utf-8-sig"),
     "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "cp1252": CLEAN.encode("cp1252"),
     "crlf": CLEAN.replace("\n", "\r\n").encode(),
     "cr": CLEAN.replace("\n", "\r").encode(),
@@ -30,6 +31,25 @@ def read(tmp_path, content):
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_gives_the_same_rows(tmp_path, form):
     assert [row for _, row in read(tmp_path, SAVED[form])] == ROWS
+
+
+@pytest.mark.parametrize(
+    ("encoding", "text"),
+    [
+        *(("cp1252", text) for text in ["un chien à la plage", "è un cane", "the dog’s ball", "a €5 note", "piñata"]),
+        ("cp1251", "кот спит на окне"),
+        ("shift_jis", "ねこがねている"),
+        ("gbk", "一只小狗在草地上跑"),
+        ("euc_kr", "고양이가 자고 있다"),
+        ("cp1253", "η γάτα κοιμάται"),
+        ("cp1250", "żółty pies biegnie łąką"),
+    ],
+)
+@pytest.mark.parametrize("others", ["", "b.jpg,two goats stand on a wall\nc.jpg,an old boat lies in the mud\n"])
+def test_a_short_file_in_a_code_page_is_read_rightly(tmp_path, encoding, text, others):
+    table = f"image,caption\na.jpg,{text}\n{others}"
+    (tmp_path / "t.csv").write_bytes(table.encode(encoding))
+    assert read_text(tmp_path / "t.csv") == table
 
 
 def test_line_numbers_are_an_editors(tmp_path):

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor
+from torchvision.transforms import Normalize
 
 from veilcap.attacks.victims import Tokens, Victim
 from veilcap.errors import UsageError, VeilcapError
@@ -29,9 +30,7 @@ class HubVictim(Victim):
                 network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
-            raise UsageError(
-                f"{name}: not a checkpoint's folder, nor an image-to-text model on the hub: {cause}"
-            ) from error
+            raise UsageError(f"{name}: no checkpoint, nor an image-to-text model on the hub: {cause}") from error
         self.network: Any = network
         self.model = self.network.to(device).eval().requires_grad_(False)
         self.tokenizer, pictures = self.processor.tokenizer, self.processor.image_processor
@@ -46,12 +45,8 @@ class HubVictim(Victim):
             if tall["pixel_values"].shape != self.shape or self.shape.numel() != 3 * self.size**2:
                 raise ValueError("its pictures are not one square")
         except (AttributeError, KeyError, ValueError) as error:
-            raise VeilcapError(
-                f"{name}: only a chat model that reads one square picture can be cloaked against ({error})"
-            ) from error
-        self.mean, self.deviation = (
-            torch.tensor(v, device=device).view(3, 1, 1) for v in (pictures.image_mean, pictures.image_std)
-        )
+            raise VeilcapError(f"{name}: is not a chat model that reads one square picture ({error})") from error
+        self.normalise = Normalize(pictures.image_mean, pictures.image_std)
         ends = self.network.generation_config.eos_token_id
         self.end = ends[0] if isinstance(ends, list) else ends
 
@@ -68,18 +63,14 @@ class HubVictim(Victim):
         return " ".join(self.tokenizer.decode(tokens, skip_special_tokens=True).split())
 
     def encode(self, images: Tensor) -> Tensor:
-        values = ((images - self.mean) / self.deviation).reshape(-1, *self.shape[1:])
+        values = self.normalise(images).reshape(-1, *self.shape[1:])
         features = self.network.get_image_features(pixel_values=values)
         features = getattr(features, "pooler_output", features)
         return torch.stack(list(features)).reshape(len(images), int(self.slots.sum()), -1)
 
     def score(self, memory: Tensor, captions: Sequence[Tokens]) -> list[Tensor]:
-        outputs = (
-            self.network(
-                inputs_embeds=self._embedded(picture, caption[:-1]), logits_to_keep=len(caption), use_cache=False
-            )
-            for picture, caption in zip(memory, captions, strict=True)
-        )
+        inputs = ((self._embedded(one, said[:-1]), len(said)) for one, said in zip(memory, captions, strict=True))
+        outputs = (self.network(inputs_embeds=each, logits_to_keep=n, use_cache=False) for each, n in inputs)
         return [output.logits[0].log_softmax(-1) for output in outputs]
 
     @torch.no_grad()

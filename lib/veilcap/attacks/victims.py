@@ -1,10 +1,9 @@
 """A captioner as an attack sees it, whether it is one of ours or an image-to-text model from the hub."""
 
-import os
 import re
-from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol, runtime_checkable
 
 import torch
 from torch import Tensor, nn
@@ -22,7 +21,8 @@ from veilcap.photos import Photo
 Tokens = Sequence[int]
 
 
-class Victim(ABC):
+@runtime_checkable
+class Victim(Protocol):
     model: nn.Module
     size: int  # of the square that it squashes photos to
     never_said: Sequence[int] = ()
@@ -32,29 +32,22 @@ class Victim(ABC):
     def device(self) -> torch.device:
         return next(self.model.parameters()).device
 
-    @abstractmethod
     def tokenise(self, text: str) -> list[int]:
         """With the end token. A text that the victim cannot say is a UsageError."""
 
-    @abstractmethod
     def spellings(self, word: str) -> list[int]:
         """The tokens that begin this word; none if the victim does not know it."""
 
-    @abstractmethod
     def text(self, tokens: Tokens) -> str: ...
 
-    @abstractmethod
     def encode(self, images: Tensor) -> Tensor:
         """Images (B, C, size, size) in [0, 1] to a memory (B, ...), differentiably."""
 
-    @abstractmethod
     def score(self, memory: Tensor, captions: Sequence[Tokens]) -> list[Tensor]:
         """For each photo, log-probabilities (len(caption), V) with its caption teacher-forced."""
 
-    @abstractmethod
     def generate(self, memory: Tensor, beam: int) -> list[list[int]]: ...
 
-    @abstractmethod
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
         """The photos' captions, by the route that the model's own users take."""
 
@@ -95,14 +88,12 @@ class OwnVictim(Victim):
 
 def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:
     """A shipped captioner's name, a checkpoint's folder, a loaded captioner, or a hub model's name or folder."""
-    if isinstance(model, Victim):
-        return model
-    if isinstance(model, Captioner):
-        return OwnVictim(model)
+    if not isinstance(model, PathLike):
+        return OwnVictim(model) if isinstance(model, Captioner) else model
     folder = Path(model)
     on_hub = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not folder.parent.exists()
     if on_hub or ((folder / CONFIG).is_file() and (folder / "tokenizer_config.json").is_file()):
         from veilcap.attacks.hub_victim import HubVictim
 
-        return HubVictim(os.fspath(model), pick_device(device))
+        return HubVictim(str(model if on_hub else folder), pick_device(device))
     return OwnVictim(load_captioner(model, device))

@@ -5,17 +5,7 @@ from pathlib import Path
 from veilcap.data.vocabulary import words
 from veilcap.tabular import read_text
 
-_MEANINGLESS = """
-    a an the this that these those some any each every another other others both all no not
-    one two three four five six seven eight nine ten
-    's he she it they them him his her its their who which what there here
-    is are was were be been being has have having does do can could may might will would
-    and or but as so than then while when where because if very also just together
-    of to in into inside on onto at by for from with without within about around against among between
-    above below under underneath beneath over across along alongside through past toward towards
-    up down off out outside near next beside behind before after during front top
-"""
-MEANINGLESS = frozenset(_MEANINGLESS.split())
+MEANINGLESS = frozenset(Path(__file__).with_name("meaningless.txt").read_text("utf-8").split())
 
 
 def meaningful(text: str) -> list[str]:

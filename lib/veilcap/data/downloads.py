@@ -1,134 +1,70 @@
 """Fetching Flickr8k and GloVe. A download resumes, and is checked before it is unpacked."""
 
 import hashlib
-import shutil
-import zipfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+import tomllib
+from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from zipfile import ZipFile
 
 import requests
 from filelock import FileLock
 
 from veilcap.errors import VeilcapError
 from veilcap.files import cache_dir
-from veilcap.progress import log, track
+from veilcap.progress import track
 
+ARCHIVES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+SIZES = {name: sum(archive["size"] for archive in archives) for name, archives in ARCHIVES.items()}
 SECONDS_OF_SILENCE = 60
 _CHUNK = 1 << 16
 
 
-@dataclass(frozen=True)
-class Archive:
-    """A zip file of `size` bytes. `checksum` is "algorithm:hex"; `wanted` are the top-level entries to unpack."""
-
-    url: str
-    size: int
-    checksum: str
-    wanted: tuple[str, ...]
-
-    @property
-    def name(self) -> str:
-        return self.url.rpartition("/")[2]
-
-
-_RELEASE = "https://github.com/jbrownlee/Datasets/releases/download/Flickr8k"
-FLICKR8K = (  # the captions come last, so that a folder is not taken for a corpus before its photos are there
-    Archive(
-        f"{_RELEASE}/Flickr8k_Dataset.zip",
-        1_115_419_746,
-        "md5:f18a1e2920de5bd84dae7cf08ec78978",
-        ("Flicker8k_Dataset",),
-    ),
-    Archive(
-        f"{_RELEASE}/Flickr8k_text.zip",
-        2_340_801,
-        "md5:bf6c1abcb8e4a833b7f922104de18627",
-        (*(f"Flickr_8k.{split}Images.txt" for split in ("train", "dev", "test")), "Flickr8k.token.txt"),
-    ),
-)
-GLOVE = (
-    Archive(
-        "https://downloads.cs.stanford.edu/nlp/data/glove.6B.zip",
-        862_182_613,
-        "sha256:617afb2fe6cbd085c235baf7a465b96f4112bd7f7ccb2b2cbd649fed9cbcf2fb",
-        ("glove.6B.300d.txt",),
-    ),
-)
-SIZES = {"flickr8k": sum(archive.size for archive in FLICKR8K), "glove": GLOVE[0].size}  # bytes to download
-
-
-def fetch_flickr8k(folder: str | Path | None = None) -> Path:
-    """Put Flickr8k into `folder`, by default `flickr8k` in the cache, unless it is there. Returns the folder."""
-    return fetch(FLICKR8K, Path(folder) if folder else cache_dir() / "flickr8k")
-
-
-def fetch_glove(folder: str | Path | None = None) -> Path:
-    """Put GloVe's 300-d vectors (the 6B set) into `folder`, by default `glove` in the cache. Returns their file."""
-    return fetch(GLOVE, Path(folder) if folder else cache_dir() / "glove") / GLOVE[0].wanted[0]
-
-
-def fetch(archives: Sequence[Archive], folder: Path) -> Path:
-    """Download and unpack what `folder` lacks. A zip file that the user has put there is used, and left there."""
-    for archive in archives:
-        if _unpacked(archive, folder):
-            continue
-        folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(folder / ".fetch.lock"):
-            if _unpacked(archive, folder):  # by another process, while we waited
-                continue
-            own, partial = folder / archive.name, folder / f"{archive.name}.partial"
-            source = own if own.exists() else _download(archive, partial)
-            algorithm, expected = archive.checksum.split(":")
-            with source.open("rb") as stream:
-                digest = hashlib.file_digest(stream, algorithm)
-            if digest.hexdigest() != expected:
-                partial.unlink(missing_ok=True)
-                advice = "remove it and fetch again" if source == own else "it was discarded, so fetch again"
-                raise VeilcapError(f"{own}: its checksum is not that of {archive.url}; {advice}")
-            _unpack(archive, source, folder)
-            partial.unlink(missing_ok=True)
+def fetch(name: str, folder: str | Path | None = None) -> Path:
+    """Put "flickr8k" or "glove" into `folder`, by default one in the cache. A zip file there is used, and kept."""
+    folder = Path(folder or cache_dir() / name)
+    for archive in ARCHIVES[name]:
+        if not all((folder / entry).exists() for entry in archive["wanted"]):
+            with FileLock(folder / ".fetch.lock"):  # which makes the folder
+                _unpack(folder, **archive)
     return folder
 
 
-def _unpacked(archive: Archive, folder: Path) -> bool:
-    return all((folder / name).exists() for name in archive.wanted)
+fetch_flickr8k, fetch_glove = partial(fetch, "flickr8k"), partial(fetch, "glove")
 
 
-def _download(archive: Archive, partial: Path) -> Path:
-    partial.touch()
-    while (had := partial.stat().st_size) < archive.size:
-        log.info("%s: downloading %.0f MB", archive.name, (archive.size - had) / 1e6)
-        headers = {"Accept-Encoding": "identity", "Range": f"bytes={had}-"}
-        cause = "the server sent too little"
+def _unpack(folder: Path, url: str, size: int, checksum: str, wanted: list[str]) -> None:
+    if not (missing := [entry for entry in wanted if not (folder / entry).exists()]):
+        return  # another process fetched it while we waited
+    own, (algorithm, expected) = folder / Path(url).name, checksum.split(":")
+    part = own.with_suffix(".zip.partial")
+    with (own if own.exists() else _download(url, size, part)).open("rb") as stream:
+        if sound := hashlib.file_digest(stream, algorithm).hexdigest() == expected:
+            with ZipFile(stream) as packed, TemporaryDirectory(prefix=".unpacking", dir=folder) as staging:
+                packed.extractall(staging, [name for name in packed.namelist() if name.split("/")[0] in missing])
+                for entry in missing:
+                    Path(staging, entry).replace(folder / entry)
+    part.unlink(missing_ok=True)
+    if not sound:
+        advice = "remove it and fetch again" if own.exists() else "it was discarded, so fetch again"
+        raise VeilcapError(f"{own}: its checksum is not that of {url}; {advice}")
+
+
+def _download(url: str, size: int, part: Path) -> Path:
+    part.touch()
+    while (had := part.stat().st_size) < size:
+        headers, cause = {"Accept-Encoding": "identity", "Range": f"bytes={had}-"}, "the server sent too little"
         try:
-            with requests.get(archive.url, headers=headers, stream=True, timeout=SECONDS_OF_SILENCE) as reply:
+            with requests.get(url, headers=headers, stream=True, timeout=SECONDS_OF_SILENCE) as reply:
                 reply.raise_for_status()
-                resumed = reply.status_code == 206  # a server may ignore the range and send all
-                with partial.open("ab" if resumed else "wb") as stream:
-                    chunks = -((stream.tell() - archive.size) // _CHUNK)
-                    for chunk in track(reply.iter_content(_CHUNK), archive.name, chunks):
+                with part.open("ab" if reply.status_code == 206 else "wb") as stream:  # it may ignore the range
+                    for chunk in track(reply.iter_content(_CHUNK), Path(url).name, (size - had) // _CHUNK + 1):
                         stream.write(chunk)
-                        if stream.tell() > archive.size:
+                        if stream.tell() > size:
                             break
-        except requests.HTTPError:
-            cause = f"the server answered {reply.status_code}"
         except requests.RequestException as error:
-            cause = type(error).__name__
-        if partial.stat().st_size <= had:  # attempts go on for as long as each gets further
-            advice = f"fetch again to resume, or put the file in {partial.parent}"
-            raise VeilcapError(f"{archive.url}: the download failed ({cause}); {advice}")
-    return partial
-
-
-def _unpack(archive: Archive, source: Path, folder: Path) -> None:
-    staging = folder / ".unpacking"
-    shutil.rmtree(staging, ignore_errors=True)
-    try:
-        with zipfile.ZipFile(source) as packed:
-            packed.extractall(staging, [name for name in packed.namelist() if name.split("/")[0] in archive.wanted])
-        for name in archive.wanted:
-            if not (folder / name).exists():
-                (staging / name).replace(folder / name)
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+            cause = type(error).__name__ if error.response is None else f"status {error.response.status_code}"
+        if part.stat().st_size <= had:  # attempts go on for as long as each gets further
+            advice = f"fetch again to resume, or put the file in {part.parent}"
+            raise VeilcapError(f"{url}: the download failed ({cause}); {advice}")
+    return part

@@ -1,42 +1,24 @@
 """Recognising a corpus on the disk: its caption files, its photos and its splits."""
 
 import hashlib
-import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from collections import defaultdict
+from collections.abc import Sequence
+from glob import iglob
+from pathlib import Path, PureWindowsPath
 
-from veilcap.data.caption_files import Caption, read_captions
+from veilcap.data.caption_files import NAMES, Caption, read_captions
 from veilcap.data.corpus import Corpus, Example
+from veilcap.data.vocabulary import check_spacing
 from veilcap.errors import VeilcapError, VeilcapWarning
 from veilcap.files import folded
+from veilcap.photos import SUFFIXES
 from veilcap.progress import log
 from veilcap.tabular import read_text
 
-# Caption files by name, the most telling first, with the corpus that each one means.
-LAYOUTS = (
-    (r"flickr8k\.token\.txt", "flickr8k"),
-    (r"dataset_flickr8k\.json", "flickr8k"),
-    (r"dataset_flickr30k\.json", "flickr30k"),
-    (r"dataset_coco\.json", "coco"),
-    (r"results_20130124\.token", "flickr30k"),
-    (r"captions_(train|val)2017\.json", "coco"),
-    (r"captions_(train|val)2014\.json", "coco"),
-    (r"(captions|metadata)\.(csv|tsv|txt|jsonl?)", ""),
-    (r"results\.csv", ""),
-    (r".*\.(csv|tsv|jsonl|token)", ""),
-    (r".*\.json", ""),
-)
-SPLITS = {
-    **dict.fromkeys(["train", "training", "restval"], "train"),
-    **dict.fromkeys(["dev", "val", "valid", "validation"], "dev"),
-    **dict.fromkeys(["test", "testing"], "test"),
-}
-_SPLIT_LIST = re.compile(r"flickr_8k\.(train|dev|test)images\.txt")
+LAYOUTS, SPLITS = NAMES["files"], NAMES["splits"]
 _COCO = re.compile(r"captions_(train|val)\d{4}\.json")
-_DEPTH = 3
 
 
 def load_corpus(path: str | Path, name: str | None = None) -> Corpus:
@@ -48,58 +30,44 @@ def load_corpus(path: str | Path, name: str | None = None) -> Corpus:
     if name and (path / name).is_dir():
         path = path / name
     root, files = _survey(path)
-    sources, found = _sources(path, files, name)
-    captions = [caption for source in sources for caption in _read(source)]
-    found = found or _flickr(sources[0], captions) or root.resolve().name
+    source, captions, found = _captions(path, files, name)
+    found = found or root.resolve().name
     if name and found != name:
         raise VeilcapError(f"{path}: holds the corpus {found!r}, not {name!r}")
-    lists = {match[1]: file for file in reversed(files) if (match := _SPLIT_LIST.fullmatch(file.name.lower()))}
-    splits = _listed(lists) if found == "flickr8k" and lists else _stated(sources[0], captions)
-    examples = _examples(root, files, sources[0], captions, splits)
-    splits = _complete(sources[0], {photo: splits.get(photo, "") for photo in examples}, found)
-    if empty := [split for split in ("train", "dev", "test") if split not in splits.values()]:
-        warnings.warn(f"{sources[0]}: has no photos for {' or '.join(empty)}", VeilcapWarning, stacklevel=2)
-    return Corpus(
-        found, *(tuple(examples[n] for n in sorted(examples) if splits[n] == s) for s in ("train", "dev", "test"))
-    )
+    splits = _stated(source, (found == "flickr8k" and _listed(files)) or captions)
+    examples = _examples(source, files, captions, splits)
+    splits = _complete(source, {example.name: splits.get(example.name, "") for example in examples}, found)
+    if empty := [split for split in SPLITS if split not in splits.values()]:
+        warnings.warn(f"{source}: has no photos for {' or '.join(empty)}", VeilcapWarning, stacklevel=2)
+    check_spacing(caption.text for caption in captions)
+    return Corpus(found, *(tuple(each for each in examples if splits[each.name] == split) for split in SPLITS))
 
 
 def folder_captions(folder: Path) -> list[Caption]:
     """Every caption of the corpus in a folder. Its photos need not be there."""
-    return [caption for source in _sources(folder, _survey(folder)[1])[0] for caption in read_captions(source)]
+    return _captions(folder, _survey(folder)[1])[1]
 
 
 def _survey(path: Path) -> tuple[Path, list[Path]]:
+    """The corpus's folder and what is visible in it, up to three folders deep and the shallowest first."""
     if not path.exists():
         raise VeilcapError(f"{path}: no such file or folder")
     root = path if path.is_dir() else path.absolute().parent
     if path.is_file() and root.name.lower() in ("annotations", "flickr8k_text"):
         root = root.parent
-    return root, list(_walk(root))
+    levels = (sorted(iglob("*/" * depth + "*.*", root_dir=root)) for depth in range(4))  # noqa: PTH207
+    return root, [root / name for level in levels for name in level if "__MACOSX" not in name]
 
 
-def _walk(root: Path) -> Iterator[Path]:
-    """Visible files, the shallowest first."""
-    level = [root]
-    for _ in range(_DEPTH + 1):
-        folders, level = level, []
-        for folder in folders:
-            _, inner, names = next(os.walk(folder), ("", [], []))
-            level += [folder / name for name in sorted(inner) if not name.startswith((".", "__MACOSX"))]
-            yield from (folder / name for name in sorted(names) if not name.startswith("."))
-
-
-def _sources(path: Path, files: Sequence[Path], wanted: str | None = None) -> tuple[list[Path], str]:
-    """The caption files to read, and the corpus that their names mean, if any."""
+def _captions(path: Path, files: Sequence[Path], wanted: str | None = None) -> tuple[Path, list[Caption], str]:
+    """The likeliest caption file, the captions, and the published corpus that they belong to, if any."""
     found = []
-    for file in [path] if path.is_file() else (file for file in files if not file.name.endswith((".jpg", ".png"))):
-        for rank, (pattern, name) in enumerate(LAYOUTS):
-            if re.fullmatch(pattern, file.name.lower()):
+    for file in [path] if path.is_file() else (file for file in files if file.suffix not in SUFFIXES):
+        for rank, (pattern, name) in enumerate((*LAYOUTS, (".*", "")) if file == path else LAYOUTS):
+            if re.fullmatch(pattern, file.name.lower()) and file.is_file():
                 unlikely = pattern.startswith(".*") or bool(wanted and name and name != wanted)
                 found.append(((unlikely, len(file.parts)), rank, name, file))
                 break
-    if not found and path.is_file():
-        return [path], ""
     if not found:
         raise VeilcapError(f"{path}: no captions found; expected Flickr8k, Flickr30k, MSCOCO, or a captions.csv")
     nearest, best, corpus, first = min(found)
@@ -108,122 +76,95 @@ def _sources(path: Path, files: Sequence[Path], wanted: str | None = None) -> tu
     if len(rivals) > 1 and not all(_COCO.fullmatch(f.name.lower()) and f.parent == first.parent for f in rivals):
         listed = ", ".join(str(file.relative_to(path)) for file in rivals[:4])
         raise VeilcapError(f"{path}: several files could hold the captions ({listed}); give the path of one")
-    return rivals, corpus
+    captions = []
+    for file in rivals:
+        coco = _COCO.fullmatch(file.name.lower())
+        captions += [caption._replace(split=coco[1]) if coco else caption for caption in read_captions(file)]
+    return first, captions, corpus or _flickr(first.name.lower(), {caption.photo for caption in captions})
 
 
-def _read(source: Path) -> list[Caption]:
-    captions = read_captions(source)
-    if match := _COCO.fullmatch(source.name.lower()):
-        return [replace(caption, split=match[1]) for caption in captions]
-    return captions
-
-
-def _flickr(source: Path, captions: Sequence[Caption]) -> str:
+def _flickr(file: str, photos: set[str]) -> str:
     """Kaggle's copies have everyday file names, so they are told by how their photos are named."""
-    name, photos = source.name.lower(), {caption.photo for caption in captions}
-    if name == "captions.txt" and all(re.fullmatch(r"\d+_[0-9a-f]{10}\.jpg(\.1)?", photo) for photo in photos):
+    if file == "captions.txt" and all(re.fullmatch(r"\d+_[0-9a-f]{10}\.jpg(\.1)?", photo) for photo in photos):
         return "flickr8k"
-    if (name == "results.csv" or "1000092795.jpg" in photos) and all(re.fullmatch(r"\d+\.jpg", p) for p in photos):
+    if (file == "results.csv" or "1000092795.jpg" in photos) and all(re.fullmatch(r"\d+\.jpg", p) for p in photos):
         return "flickr30k"
     return ""
 
 
-def _listed(lists: dict[str, Path]) -> dict[str, str]:
-    if missing := [split for split in ("train", "dev", "test") if split not in lists]:
-        raise VeilcapError(f"{next(iter(lists.values())).with_name(f'Flickr_8k.{missing[0]}Images.txt')}: is missing")
-    splits: dict[str, str] = {}
-    for split, file in lists.items():
-        for photo in read_text(file).split():
-            if splits.setdefault(photo, split) != split:
-                raise VeilcapError(f"{file}: {photo} is also in the {splits[photo]} split")
-    return splits
+def _listed(files: Sequence[Path]) -> list[Caption]:
+    """The photos of Flickr8k's three lists, if they are there, each with its split."""
+    named = {file.name.lower(): file for file in reversed(files)}
+    lists = {split: file for split in SPLITS if (file := named.get(f"flickr_8k.{split}images.txt"))}
+    if lists and (missing := SPLITS.keys() - lists):
+        raise VeilcapError(f"{min(lists.values()).with_name(f'Flickr_8k.{min(missing)}Images.txt')}: is missing")
+    return [Caption(photo, "", split) for split, file in lists.items() for photo in read_text(file).split()]
 
 
 def _stated(source: Path, captions: Sequence[Caption]) -> dict[str, str]:
     splits: dict[str, str] = {}
-    for caption in (caption for caption in captions if caption.split):
-        if caption.split not in SPLITS:
-            raise VeilcapError(f"{source}: the split of {caption.photo} is {caption.split!r}; use train, dev or test")
-        if splits.setdefault(caption.photo, SPLITS[caption.split]) != SPLITS[caption.split]:
-            raise VeilcapError(f"{source}: {caption.photo} is in two splits")
+    for photo, written in dict.fromkeys((caption.photo, caption.split) for caption in captions if caption.split):
+        if not (split := next((split for split in SPLITS if re.fullmatch(SPLITS[split], written)), "")):
+            raise VeilcapError(f"{source}: the split of {photo} is {written!r}; use train, dev or test")
+        if splits.setdefault(photo, split) != split:
+            raise VeilcapError(f"{source}: {photo} is in two splits")
     return splits
 
 
-def _examples(
-    root: Path, files: Sequence[Path], source: Path, captions: Sequence[Caption], splits: dict[str, str]
-) -> dict[str, Example]:
-    texts: dict[str, list[str]] = {}
+def _examples(source: Path, files: list[Path], captions: list[Caption], splits: dict[str, str]) -> list[Example]:
+    """The photos that can be used, by name. Two spellings of one file's name are one photo."""
+    texts, by_name, skipped = defaultdict(list), defaultdict(list), defaultdict(list)
     for caption in captions:
-        texts.setdefault(caption.photo, []).extend([caption.text] if caption.text else [])
-    by_name: dict[str, list[Path]] = {}
+        texts[caption.photo].append(caption.text)
     for file in files:
-        by_name.setdefault(folded(file.name), []).append(file)
-    examples: dict[str, Example] = {}
-    skipped: dict[str, list[str]] = {}
-    for photo in {**texts, **splits}:
+        for name in (file.name, file.stem) if file.suffix.lower() in SUFFIXES else (file.name,):
+            by_name[folded(name)].append(file)
+    examples: dict[Path, Example] = {}
+    for photo in sorted({*texts, *splits}):
         if splits and photo not in splits:
-            reason = "in no split"
-        elif not texts.get(photo):
-            reason = "without a caption"
-        elif located := _locate(source, photo, by_name):
-            examples[photo] = Example(photo, located, tuple(texts[photo]))
-            continue
+            skipped["in no split"].append(photo)
+        elif not (usable := tuple(text for text in texts[photo] if any(map(str.isalnum, text)))):
+            skipped["without a caption"].append(photo)
+        elif not (path := _locate(source, photo, by_name)):
+            skipped["without a photo"].append(photo)
+        elif splits.get((same := examples.get(path, Example(photo, path, ()))).name) != splits.get(photo):
+            raise VeilcapError(f"{source}: {photo} is in two splits, once as {same.name}")
         else:
-            reason = "without a photo"
-        skipped.setdefault(reason, []).append(photo)
-    if blank := [caption.photo for caption in captions if not caption.text and caption.photo in examples]:
-        skipped["with an empty caption"] = blank
-    summary = "; ".join(f"{len(names)} {reason}, such as {names[-1]}" for reason, names in skipped.items())
+            examples[path] = Example(same.name, path, same.captions + usable)
+            skipped["with an empty caption or one without words"] += [photo] * (len(texts[photo]) - len(usable))
+    summary = "; ".join(f"{len(names)} {reason}, such as {names[-1]}" for reason, names in skipped.items() if names)
     if not examples:
-        raise VeilcapError(f"{source}: none of its photos can be used from {root}: {summary}")
-    if set(skipped) == {"in no split"} and source.name.lower() == "flickr8k.token.txt":
+        raise VeilcapError(f"{source}: none of its photos can be used: {summary}")
+    if {reason for reason in skipped if skipped[reason]} == {"in no split"} and source.name == "Flickr8k.token.txt":
         log.info("%s: skipped %s", source, summary)  # true of every complete copy, so no cause for a warning
-    elif skipped:
+    elif summary:
         warnings.warn(f"{source}: skipped {summary}", VeilcapWarning, stacklevel=3)
-    return examples
+    return list(examples.values())
 
 
 def _locate(source: Path, photo: str, by_name: dict[str, list[Path]]) -> Path | None:
     """The shallowest file whose path ends as `photo` does, whatever the letter case and the kind of slash."""
-    written = PurePosixPath(photo.replace("\\", "/"))
-    parts = [folded(part) for part in written.parts]
+    written = PureWindowsPath(photo)
+    folders = [folded(part) for part in written.parts[:-1]]
     files = by_name.get(folded(written.name), [])
-    files = [file for file in files if [folded(part) for part in file.parts[-len(parts) :]] == parts]
+    files = [file for file in files if [folded(part) for part in file.parts[-len(folders) - 1 : -1]] == folders]
     files = [file for file in files if file.name == written.name] or files
     if len(files) > 1 and len(files[0].parts) == len(files[1].parts):
-        raise VeilcapError(f"{source}: {photo} could be {files[0]} or {files[1]}; write its folder too")
-    if files:
-        return files[0]
-    return source.parent / written if (source.parent / written).is_file() else None
+        raise VeilcapError(f"{source}: {photo} could be {files[0]} or {files[1]}; write its folder too, and its suffix")
+    return files[0] if files else direct if (direct := source.parent / written.as_posix()).is_file() else None
 
 
 def _complete(source: Path, splits: dict[str, str], corpus: str) -> dict[str, str]:
     """Make the splits that the files do not give, from the photos' names alone."""
     given = set(splits.values())
-    if given == {""}:
-        pool, wanted, size = list(splits), ["dev", "test"], min(max(len(splits) // 8, len(splits) > 2), 1000)
-        origin = "there are no split files"
-    elif corpus == "coco" and given <= {"train", "dev"} and "dev" in given:
-        pool, wanted = [name for name in splits if splits[name] == "dev"], ["dev", "test"]
-        size = min(len(pool) // 2, 5000)
-        origin = "MSCOCO's test captions are not public and dataset_coco.json is not there, so val is divided"
-    elif "train" in given and len(given) < 3:
-        pool, wanted = [name for name in splits if splits[name] == "train"], sorted({"dev", "test"} - given)
-        size, origin = min(max(len(pool) // 8, len(pool) > 2), 1000), f"no photo is marked {' or '.join(wanted)}"
-    else:
+    halved = corpus == "coco" and given <= {"train", "dev"} and "dev" in given  # its test captions are not public
+    wanted = ["dev", "test"] if halved else sorted({"dev", "test"} - given)
+    pool = [name for name in splits if splits[name] in (["dev"] if halved else ["train", ""])]
+    if not wanted or not pool:
         return splits
-    made = dict.fromkeys(pool, "train")
-    for rank, name in enumerate(_shuffled(pool)[: size * len(wanted)]):
-        made[name] = wanted[rank % len(wanted)]
-    log.info(
-        "%s: %s; %d photos are held out by name for %s (not a published split)",
-        source,
-        origin,
-        size,
-        " and for ".join(wanted),
-    )
-    return splits | made
-
-
-def _shuffled(names: Iterable[str]) -> list[str]:
-    return sorted(names, key=lambda name: hashlib.sha256(name.encode()).digest())
+    size = min(len(pool) // 2, 5000) if halved else min(max(len(pool) // 8, len(pool) > 2), 1000)
+    held_out = sorted(pool, key=lambda name: hashlib.sha256(name.encode()).digest())[: size * len(wanted)]
+    origin = "there is no dataset_coco.json, so val is divided" if halved else "its files do not give every split"
+    outcome = f"{size} photos are held out by name for {' and for '.join(wanted)} (not a published split)"
+    log.info("%s: %s; %s", source, origin, outcome)
+    return splits | dict.fromkeys(pool, "train") | dict(zip(held_out, wanted * size, strict=True))

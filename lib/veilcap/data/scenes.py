@@ -1,9 +1,8 @@
 """Small drawn scenes with true captions: a corpus that a tiny model learns while one watches."""
 
-import csv
-import io
 import json
 import random
+import tomllib
 from dataclasses import asdict
 from pathlib import Path
 
@@ -17,27 +16,8 @@ from veilcap.files import write_bytes, write_json
 from veilcap.regions.boxes import Box
 
 REVISION = 1  # raise it when the drawings or the captions change
-COLOURS = {"red": "#d92525", "blue": "#1f45d6", "yellow": "#ffd500", "purple": "#9227b8"}
-GROUNDS = {"grass": "#4a9e45", "sand": "#d9b67c", "snow": "#f4f6fa"}
-SKIES = {"day": "#a5d5f5", "night": "#1b2038"}
-THINGS = ("ball", "box", "tent")
-SKINS = ("#f6d2b5", "#dca87c", "#b47a50", "#8d5a3b")
-WITH_CHILD = (
-    "a child in a {shirt} shirt stands next to a {colour} {thing} on the {ground}",
-    "a child in a {shirt} shirt and a {colour} {thing} on the {ground} {when}",
-    "a child dressed in {shirt} is standing on the {ground} {when}",
-    "a {colour} {thing} is beside a child in a {shirt} shirt",
-    "a small child stands on the {ground} near a {colour} {thing}",
-    "a child wearing {shirt} is next to a {thing} {when}",
-)
-WITHOUT_CHILD = (
-    "a {colour} {thing} on the {ground}",
-    "a {colour} {thing} sits on the {ground} {when}",
-    "there is a {colour} {thing} on the {ground} {when}",
-    "a big {colour} {thing} is outside {when}",
-    "a {thing} has been left on the {ground}",
-    "one {colour} {thing} is alone on the {ground}",
-)
+PARTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+COLOURS, GROUNDS, SKIES = PARTS["colours"], PARTS["grounds"], PARTS["skies"]
 _CANVAS = 256  # drawn large and shrunk, for smooth edges
 
 
@@ -49,8 +29,7 @@ def draw_scenes(folder: str | Path, count: int, seed: int, size: int = 64) -> Co
     table, note = folder / "captions.csv", folder / ".scenes.json"
     settings = {"count": count, "seed": seed, "size": size, "revision": REVISION}
     paths = [folder / f"scene_{number:06}.png" for number in range(count)]
-    folder.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder / ".scenes.lock"):
+    with FileLock(folder / ".scenes.lock"):  # which makes the folder
         if table.exists() and not note.exists():
             raise UsageError(f"{folder}: holds another corpus; draw the scenes into a folder of their own")
         if not (table.exists() and json.loads(note.read_bytes()) == settings and all(map(Path.exists, paths))):
@@ -58,13 +37,11 @@ def draw_scenes(folder: str | Path, count: int, seed: int, size: int = 64) -> Co
             write_json(note, settings)
             held_out = max(count // 10, 1)
             splits = ["train"] * (count - 2 * held_out) + ["dev"] * held_out + ["test"] * held_out
-            text = io.StringIO()
-            rows = csv.writer(text)
-            rows.writerow(["image", "caption", "split"])
+            rows = ["image,caption,split\r\n"]  # no caption has a comma or a quotation mark
             for path, split in zip(paths, splits, strict=True):
                 captions = _draw(path, random.Random(f"{seed} {path.name}"), size)
-                rows.writerows([path.name, caption, split] for caption in captions)
-            write_bytes(table, text.getvalue().encode())
+                rows += [f"{path.name},{caption},{split}\r\n" for caption in captions]
+            write_bytes(table, "".join(rows).encode())
         return load_corpus(table)
 
 
@@ -86,14 +63,14 @@ def face_boxes(example: Example) -> list[Box]:
 
 def _draw(path: Path, rng: random.Random, size: int) -> list[str]:
     colour, shirt = rng.choices(list(COLOURS), k=2)
-    thing, ground, sky = rng.choice(THINGS), rng.choice(list(GROUNDS)), rng.choice(list(SKIES))
+    thing, ground, sky = rng.choice(PARTS["things"]), rng.choice(list(GROUNDS)), rng.choice(list(SKIES))
     picture = Image.new("RGB", (_CANVAS, _CANVAS), SKIES[sky])
     pen = ImageDraw.Draw(picture)
     pen.rectangle((0, rng.randint(125, 155), _CANVAS, _CANVAS), GROUNDS[ground])
     faces = []
     if rng.random() < 0.6:
         child_x, thing_x = rng.sample([rng.randint(56, 72), rng.randint(184, 200)], 2)
-        edges = _child(pen, child_x, rng.randint(222, 246), COLOURS[shirt], rng.choice(SKINS))
+        edges = _child(pen, child_x, rng.randint(222, 246), COLOURS[shirt], rng.choice(PARTS["skins"]))
         left, top, right, bottom = (edge * size / _CANVAS for edge in edges)
         faces.append(Box.around(left, top, right, bottom, "face"))
         _thing(pen, thing, thing_x, rng.randint(215, 245), rng.randint(42, 52), COLOURS[colour])
@@ -103,7 +80,7 @@ def _draw(path: Path, rng: random.Random, size: int) -> list[str]:
     notes.add_text("faces", json.dumps([asdict(face) for face in faces]))
     picture.resize((size, size), Image.Resampling.BOX).save(path, pnginfo=notes)
     when = "at night" if sky == "night" else "in the daytime"
-    forms = rng.sample(WITH_CHILD if faces else WITHOUT_CHILD, 5)
+    forms = rng.sample(PARTS["with_child" if faces else "without_child"], 5)
     return [form.format(shirt=shirt, colour=colour, thing=thing, ground=ground, when=when) for form in forms]
 
 

@@ -1,21 +1,34 @@
 """Words and their numbers."""
 
 import difflib
-import re
 import unicodedata
+import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
-from veilcap.errors import UsageError
+import regex
+
+from veilcap.errors import UsageError, VeilcapWarning
 
 PAD, START, END, UNKNOWN = range(4)
 MARKS = ("<pad>", "<start>", "<end>", "<unk>")
-_WORD = re.compile(r"[^\W_]+(?:-[^\W_]+)*|'s\b")
+_LETTERS = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\p{Join_Control}]*"  # vowel marks and joiners belong to their word
+_WORD = regex.compile(rf"{_LETTERS}(?:-{_LETTERS})*|'s\b")
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"  # the last: Thai, Lao, Khmer, Burmese
 
 
 def words(text: str) -> list[str]:
     """Lower-case words without punctuation. "t-shirt" stays whole and "'s" stands alone, as in COCO's scoring."""
     return _WORD.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'"))
+
+
+def check_spacing(captions: Iterable[str]) -> None:
+    """Warn of sentences that `words` would take for one word, as Chinese, Japanese and Thai are written."""
+    sentence = regex.compile(rf"^\S*{_UNSPACED}{{3}}\S*$|{_UNSPACED}{{15}}")
+    if found := next((text for text in captions if not text.isascii() and sentence.search(text)), None):
+        advice = "words need spaces between them to be learnt or scored, so segment the captions first"
+        warnings.warn(f"{found!r:.40} counts as one word: {advice}", VeilcapWarning, stacklevel=3)
 
 
 class Vocabulary:
@@ -47,9 +60,4 @@ class Vocabulary:
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The words up to the first END."""
-        said = []
-        for token in tokens:
-            if token in (END, PAD):
-                break
-            said.append(self.words[token])
-        return " ".join(said)
+        return " ".join(self.words[token] for token in takewhile(lambda token: token not in (END, PAD), tokens))

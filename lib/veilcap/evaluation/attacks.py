@@ -10,6 +10,7 @@ from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from itertools import pairwise
 
+import cv2
 import numpy as np
 from skimage.metrics import structural_similarity
 
@@ -83,21 +84,16 @@ class Distortion:
 
 
 def psnr(original: np.ndarray, changed: np.ndarray) -> float:
-    """In decibels, of two uint8 pictures. Row by row, it takes no memory to speak of however large they are."""
-    squares = sum(
-        int(np.square(a.astype(np.int32) - b).sum(dtype=np.int64)) for a, b in zip(original, changed, strict=True)
-    )
+    """In decibels, of two uint8 pictures. It takes no memory to speak of, however large they are."""
+    squares = round(cv2.norm(original, changed, cv2.NORM_L2SQR))
     return 10 * math.log10(255**2 * original.size / squares) if squares else math.inf
 
 
 def distortion(original: np.ndarray, changed: np.ndarray) -> Distortion:
     """Compare two uint8 pictures of shape (H, W, 3) or (H, W). SSIM has scikit-image's 7 × 7 window."""
-    if original.shape != changed.shape or original.dtype != np.uint8 or changed.dtype != np.uint8:
+    if original.shape != changed.shape or not original.dtype == changed.dtype == np.uint8 or min(changed.shape[:2]) < 7:
         found = f"{original.dtype} {original.shape} and {changed.dtype} {changed.shape}"
-        raise UsageError(f"distortion compares uint8 pictures of one shape, not {found}")
-    if original.ndim not in (2, 3) or min(original.shape[:2]) < 7:
-        raise UsageError(f"distortion needs (H, W, 3) or (H, W) with sides of 7 or more, not {original.shape}")
-    squares = float(np.square(original.astype(np.int32) - changed).sum(dtype=np.int64))
-    rms = math.sqrt(squares / original.size)
+        raise UsageError(f"distortion compares uint8 pictures of one shape, with sides of 7 or more, not {found}")
+    norm = cv2.norm(original, changed)
     ssim = structural_similarity(original, changed, data_range=255, channel_axis=2 if original.ndim == 3 else None)
-    return Distortion(math.sqrt(squares) / 255, rms, psnr(original, changed), float(ssim))
+    return Distortion(norm / 255, norm / math.sqrt(original.size), psnr(original, changed), float(ssim))

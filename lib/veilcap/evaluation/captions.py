@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from statistics import fmean
 from typing import Any
 
@@ -10,9 +11,11 @@ from pycocoevalcap.bleu.bleu_scorer import cook_refs, cook_test
 from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
-from veilcap.data.vocabulary import words
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.data.vocabulary import check_spacing, words
+from veilcap.errors import UsageError, VeilcapWarning
 from veilcap.evaluation import counts, java
+
+_warn = partial(warnings.warn, category=VeilcapWarning, stacklevel=2)
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,11 @@ def score_captions(
 
     `use_java=False` gives up METEOR and the standard tokeniser, and saves the quarter of a minute that they take.
     """
-    texts = _texts(candidates, references)
-    tokens, tokeniser = _plain(texts), "words"
-    if use_java:
-        try:
-            tokens, tokeniser = java.tokenise(texts), "ptb"
-        except java.JavaError as error:
-            _warn(f"{error}: METEOR is unavailable, and the other scores use a simpler tokeniser")
-    said, truths = _regroup(tokens, candidates, references)
+    try:
+        said, truths = _tokenised(candidates, references, use_java)
+    except java.JavaError as error:
+        _warn(f"{error}: METEOR is unavailable, and the other scores use a simpler tokeniser")
+        return score_captions(candidates, references, use_java=False)
     photos: dict[str, dict[str, Any]] = {}
     for name, photo_cider in zip(said, Cider().compute_score(truths, said)[1], strict=True):
         bleu = cook_test(said[name][0], cook_refs(truths[name]), eff="closest")
@@ -52,15 +52,14 @@ def score_captions(
             "METEOR": None,
             "bleu_counts": [bleu["testlen"], bleu["reflen"], *bleu["correct"]],
         }
-    if tokeniser == "ptb":
+    if use_java:
         try:
             statistics = java.meteor_statistics([text for (text,) in said.values()], list(truths.values()))
-        except java.JavaError as error:
-            _warn(f"{error}: METEOR is unavailable")
-        else:
             for photo, six in zip(photos.values(), map(counts.meteor_counts, statistics), strict=True):
                 photo.update(METEOR=round(float(counts.meteor(six)), 3), meteor_counts=six)
-    return Scores(counts.overall(photos), photos, tokeniser)
+        except (java.JavaError, ValueError) as error:  # the second, if an answer is not 23 numbers
+            _warn(f"{error}: METEOR is unavailable")
+    return Scores(counts.overall(photos), photos, "ptb" if use_java else "words")
 
 
 def cider(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> float:
@@ -70,37 +69,21 @@ def cider(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]
 
 def ciders(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> dict[str, float]:
     """Each photo's share of `cider`, which is their mean."""
-    said, truths = _regroup(_plain(_texts(candidates, references)), candidates, references)
+    said, truths = _tokenised(candidates, references, use_java=False)
     return dict(zip(truths, (100 * Cider().compute_score(truths, said)[1]).tolist(), strict=True))
 
 
-def _texts(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> list[str]:
-    """The candidates, then each one's references."""
+def _tokenised(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]], use_java: bool) -> list[dict]:
+    """The candidates and their references, as pycocoevalcap takes them."""
     if not candidates:
         raise UsageError("there are no captions to score")
     for name in candidates:
-        if not references.get(name) or isinstance(references[name], str):
-            raise UsageError(f"{name}: has no list of reference captions")
+        if isinstance(references.get(name, ""), str) or not any(map(words, references[name])):
+            raise UsageError(f"{name}: has no list of reference captions with a word in it")
+    texts = [*candidates.values(), *(text for name in candidates for text in references[name])]
+    tokens = iter([*java.tokenise(texts)] if use_java else [" ".join(words(text)) for text in texts])
+    check_spacing(texts)
     if len(candidates) == 1:
         _warn("CIDEr of a single photo is 0: it weighs words by how rare they are among the photos scored together")
-    return [*candidates.values(), *(text for name in candidates for text in references[name])]
-
-
-def _plain(texts: Sequence[str]) -> list[str]:
-    return [" ".join(words(text)) for text in texts]
-
-
-def _regroup(
-    tokens: Sequence[str], candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]
-) -> tuple[dict[str, list[str]], dict[str, list[str]]]:
-    stream = iter(tokens)
-    said = {name: [next(stream)] for name in candidates}
-    truths = {name: [text for _ in references[name] if (text := next(stream))] for name in candidates}
-    for name, texts in truths.items():
-        if not texts:
-            raise VeilcapError(f"{name}: none of its reference captions has a word in it")
-    return said, truths
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, VeilcapWarning, stacklevel=3)
+    said = {name: [next(tokens)] for name in candidates}
+    return [said, {name: [text for _ in references[name] if (text := next(tokens))] for name in candidates}]

@@ -1,7 +1,7 @@
 """CIDEr-D on token ids, fast enough to be the reward of self-critical training."""
 
 from collections.abc import Sequence
-from itertools import chain
+from itertools import zip_longest
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -25,15 +25,11 @@ class CiderReward:
         self._counts = np.array([len(captions) for captions in references])
         if not len(references) or not self._counts.all():
             raise UsageError("the reward needs at least one photo, and a reference caption for each")
-        self._lengths = np.array([len(caption) for captions in references for caption in captions])
-        self._tokens = _checked(np.fromiter(chain.from_iterable(chain.from_iterable(references)), np.int32))
-        self._first_caption = self._counts.cumsum() - self._counts
-        self._first_token = self._lengths.cumsum() - self._lengths
+        self._photos = [_checked(np.array([*zip_longest(*texts, fillvalue=PAD)], ndmin=2).T) for texts in references]
 
         parts = [np.zeros(2, np.uint64)]  # no n-gram is 0: it gives every search an entry to land on
         for start in range(0, len(references), _PHOTOS_AT_ONCE):
-            photos = np.arange(start, min(start + _PHOTOS_AT_ONCE, len(references)))
-            grams, _, which, _ = _count(self._references(photos))
+            grams, _, which, _ = _count(_padded(self._photos[start : start + _PHOTOS_AT_ONCE]))
             parts.append(grams[which])
         seen = np.concatenate(parts)
         parts.clear()
@@ -48,7 +44,7 @@ class CiderReward:
         if samples.ndim != 3 or len(samples) != len(photos):
             raise UsageError(f"samples of shape {samples.shape} are not (B, K, T) for {len(photos)} photos")
         batch, k, steps = samples.shape
-        truths = self._references(photos, steps)
+        truths = _padded([self._photos[photo] for photo in photos], steps)
         captions = np.concatenate([np.pad(samples, [(0, 0), (0, 0), (0, truths.shape[2] - steps)]), truths], 1)
         grams, photo, which, counts = _count(captions)
 
@@ -71,17 +67,13 @@ class CiderReward:
         penalty = np.exp(-((lengths[:, :k, None] - lengths[:, None, k:]) ** 2) / (2 * SIGMA**2))  # (B, K, R)
         return 10 * (cosine.mean(1) * penalty).sum(2) / self._counts[photos, None]
 
-    def _references(self, photos: np.ndarray, steps: int = 0) -> np.ndarray:
-        """(B, R, T) ids, padded with PAD to at least `steps`. A photo with fewer than R captions has empty ones."""
-        slots = np.arange(self._counts[photos].max())
-        real = slots < self._counts[photos, None]
-        captions = (self._first_caption[photos, None] + slots) * real
-        lengths = self._lengths[captions] * real
-        places = np.arange(max(lengths.max(), steps))
-        inside = places < lengths[..., None]
-        tokens = np.full(inside.shape, PAD, np.uint16)
-        tokens[inside] = self._tokens[(self._first_token[captions][..., None] + places)[inside]]
-        return tokens
+
+def _padded(photos: Sequence[np.ndarray], steps: int = 0) -> np.ndarray:
+    """(B, R, T) ids, padded with PAD to at least `steps`. A photo with fewer than R captions has empty ones."""
+    tokens = np.full((len(photos), *np.max([(0, steps), *(each.shape for each in photos)], 0)), PAD, np.uint16)
+    for padded, captions in zip(tokens, photos, strict=True):
+        padded[: len(captions), : captions.shape[1]] = captions
+    return tokens
 
 
 def _checked(tokens: np.ndarray) -> np.ndarray:

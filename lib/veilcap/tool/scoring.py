@@ -1,18 +1,19 @@
 """`score`: captions against references, from files or from memory."""
 
 import json
-import unicodedata
+import re
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Annotated, Any
 
-import typer
+from typer import Argument, Option
 
-from veilcap.data.caption_files import Caption, read_captions
+from veilcap.data.caption_files import Caption, from_mapping, read_captions
 from veilcap.data.readers import folder_captions
 from veilcap.errors import VeilcapError
 from veilcap.evaluation.captions import score_captions
-from veilcap.files import PathLike
+from veilcap.files import PathLike, folded
 
 Captions = PathLike | Mapping[Any, str | Sequence[str]]
 
@@ -23,63 +24,49 @@ def score(results: Captions, references: Captions) -> dict[str, Any]:
     Each side is a mapping from photo to captions, a caption file of any kind that we read, or a corpus's folder. A
     result finds its references by the photo's name, by its COCO id, or by its file name without folders and suffix.
     """
-    said_in, said = _captions(results, "the results")
-    truths_in, truths = _captions(references, "the references")
-    texts: dict[str, list[str]] = {}
-    aliases: dict[str, set[str]] = {}
-    for caption in truths:
-        if caption.text:
-            texts.setdefault(caption.photo, []).append(caption.text)
-            for alias in (*_aliases(caption.photo), caption.id):
-                aliases.setdefault(alias, set()).add(caption.photo)
-
+    said_in, said = _captions(results, "the results", "result")
+    truths_in, truths = _captions(references, "the references", "caption")
+    texts, aliases = defaultdict(list), defaultdict(set)
+    for caption in (caption for caption in truths if caption.text):
+        texts[caption.photo].append(caption.text)
+    for photo, number in {(caption.photo, caption.id) for caption in truths if caption.text}:
+        for alias in (*_aliases(photo), number):
+            aliases[alias].add(photo)
+    if unknown := [caption.photo for caption in said if aliases.keys().isdisjoint(_aliases(caption.photo))]:
+        share = f"{len(unknown)} of the {len(said)} photos of {said_in}"
+        raise VeilcapError(f"{truths_in}: no reference for {share}, such as {unknown[0]}")
     candidates: dict[str, str] = {}
-    unknown = []
-    for caption in said:
-        photos = {caption.photo} & texts.keys() or next(
-            (aliases[e] for e in _aliases(caption.photo) if e in aliases), set()
-        )
-        if not photos:
-            unknown.append(caption.photo)
-        elif len(photos) > 1:
-            raise VeilcapError(f"{said_in}: {caption.photo} could be {' or '.join(sorted(photos)[:2])} of {truths_in}")
-        elif (photo := min(photos)) in candidates:
+    for name, text, *_ in said:
+        photo, *others = [name] if name in texts else sorted(next(filter(None, map(aliases.get, _aliases(name)))))
+        if others:
+            raise VeilcapError(f"{said_in}: {name} could be {photo} or {others[0]} of {truths_in}")
+        if photo in candidates:
             raise VeilcapError(f"{said_in}: {photo} has more than one result; results come first, then references")
-        else:
-            candidates[photo] = caption.text
-    if unknown:
-        raise VeilcapError(
-            f"{truths_in}: no reference for {len(unknown)} of the {len(said)} photos of {said_in}, such as {unknown[0]}"
-        )
+        candidates[photo] = text
     return score_captions(candidates, texts).overall
 
 
 def score_command(
-    results: Annotated[
-        Path, typer.Argument(help="One caption a photo: JSON, as COCO's or `caption --json`'s, or CSV.")
-    ],
-    references: Annotated[Path, typer.Argument(help="The true captions: a caption file, or a corpus's folder.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    results: Annotated[Path, Argument(help="One caption a photo: JSON, as COCO's or `caption --json`'s, or CSV.")],
+    references: Annotated[Path, Argument(help="The true captions: a caption file, or a corpus's folder.")],
+    as_json: Annotated[bool, Option("--json", help="Print one JSON object.")] = False,
 ) -> None:
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr, times 100. METEOR needs Java."""
     scores = score(results, references)
-    if as_json:
-        print(json.dumps(scores))
-        return
-    for metric, value in scores.items():
-        print(f"{metric:8}", "unavailable" if value is None else f"{value:5.1f}")
+    lines = (f"{metric:8} {'unavailable' if value is None else f'{value:5.1f}'}" for metric, value in scores.items())
+    print(json.dumps(scores) if as_json else "\n".join(lines))
 
 
-def _captions(source: Captions, label: str) -> tuple[str, list[Caption]]:
+def _captions(source: Captions, label: str, kind: str) -> tuple[str, list[Caption]]:
     if isinstance(source, Mapping):
-        lists = {str(photo): [texts] if isinstance(texts, str) else texts for photo, texts in source.items()}
-        return label, [Caption(photo, text) for photo, texts in lists.items() for text in texts]
+        return label, list(from_mapping(label, source, kind))
     path = Path(source)
-    return str(path), folder_captions(path) if path.is_dir() else read_captions(path)
+    return str(path), folder_captions(path) if path.is_dir() else read_captions(path, kind)
 
 
 def _aliases(photo: str) -> list[str]:
-    """The path and its ever shorter endings; then those with any suffix, since `protect` turns a.jpg into a.png."""
-    parts = unicodedata.normalize("NFC", photo).replace("\\", "/").split("/")
+    """The path's ever shorter endings; those with any suffix, as `protect` turns a.jpg into a.png; MSCOCO's id."""
+    parts = PureWindowsPath(folded(photo)).parts
     endings = ["/".join(parts[start:]) for start in range(len(parts))]
-    return endings + [f"{ending.rpartition('.')[0]}.*" for ending in endings if "." in parts[-1]]
+    numbers = re.findall(r"(?:^|[\\/_])(?=\d{12}\b)0+(\d+)(?:\.\w+)?$", photo)
+    return [*endings, *(re.sub(r"\.[a-z]\w*$", "", ending) + ".*" for ending in endings), *numbers]
