@@ -22,6 +22,7 @@ SAVED = {
     "a JSON cell": 'raw,sentids,filename\n"[""a wet dog"", ""a dog runs""]","[0, 1]",a.jpg',
     "Flickr's names in a table": "image,caption\na.jpg#0,a wet dog\na.jpg#1,a dog runs",
     "no header": "a.jpg\ta wet dog\na.jpg\ta dog runs",
+    "a title": "My photos\t\nMay\t\na.jpg#0\ta wet dog\na.jpg#1\ta dog runs",
     "Keras's marks": "a.jpg#0 startseq a wet dog endseq\na.jpg#1 startseq a dog runs endseq",
     "other marks": {"a.jpg": ["<start> a wet dog <end> <pad> <pad>", "[CLS] a dog runs [SEP]"]},
     "tokens": {"a.jpg": [["<sos>", "a", "wet", "dog", "<eos>"], ["a", "dog", "runs"]]},

@@ -43,7 +43,7 @@ def read_captions(path: Path, kind: str = "caption") -> list[Caption]:
     elif rows := split_table(path, text, lambda cells: _places(tuple(cells), kind)):
         captions = _from_table(path, text.split("\n"), rows, kind)
     elif (first := _TOKEN_ROW.search(text[:2000])) and ("#" in first[0] or not first.start()):
-        start = 0 if re.search("#|\t.*\n.*\t", text[: first.start()]) else first.start()  # skip a title, but no row
+        start = 0 if "#" in text[: first.start()] else first.start()  # below a title, but not below a broken row
         captions = _from_lines(path, text, start, _TOKEN_ROW, "photo#number, a tab and a caption")
     else:
         raise VeilcapError(f"{path}: no header row with the columns image and caption")
@@ -101,7 +101,7 @@ def _from_json_file(path: Path, text: str, kind: str) -> Iterator[Caption]:
             value, end = decoder.raw_decode(text, counted)
         except json.JSONDecodeError as error:
             raise VeilcapError(f"{path}, line {error.lineno}: not valid JSON ({error.msg})") from None
-        yield from _from_json(f"{path}, line {line}", value, kind)
+        yield from _from_json(f"{path}, line {line}" if line > 1 else str(path), value, kind)
 
 
 def _from_json(where: str, value: Any, kind: str) -> Iterator[Caption]:
@@ -164,7 +164,7 @@ def _texts(what: str, value: Any, kind: str) -> list[str]:
         if len({heading(key).rstrip("0123456789") for key in keys}) > 1:
             raise VeilcapError(f"{what} could be under {' or '.join(map(repr, keys))}; call the right one 'caption'")
         filled = [key for key in keys if value[key]] or keys[:1]  # photos may have more captions, or fewer
-        return [text for key in filled for text in _texts(what, value[key], kind)]
+        return [text for key in filled for text in _texts(what, [value[key]] if key == "tokens" else value[key], kind)]
     if not isinstance(value, Sequence):
         raise VeilcapError(f"{what} is missing or is not text")
     if _are_tokens(value) and len(value) > 2 and any(_MARKS.match(word) or word in ("a", "the") for word in value):
