@@ -26,7 +26,7 @@ class Victim(Protocol):
     model: nn.Module
     size: int  # of the square that it squashes photos to
     never_said: Sequence[int] = ()
-    reads_planes = False  # whether it takes DRPE's two pictures
+    reads_planes: bool = False  # whether it takes DRPE's two pictures
 
     @property
     def device(self) -> torch.device:

@@ -106,8 +106,8 @@ def _from_json_file(path: Path, text: str, kind: str) -> Iterator[Caption]:
 
 def _from_json(where: str, value: Any, kind: str) -> Iterator[Caption]:
     if not isinstance(value, dict):
-        for number, entry in enumerate(value if isinstance(value, list) else [value], 1):
-            yield from _from_entry(f"{where}, entry {number}", entry, kind)
+        for place, entry in enumerate(value if isinstance(value, list) else [value], 1):
+            yield from _from_entry(f"{where}, entry {place}", entry, kind)
     elif isinstance(value.get("annotations"), list):  # COCO's form: the annotations have ids, and the images names
         names: dict[str, str] = {}
         for image in (image for image in value.get("images") or () if isinstance(image, dict) and "id" in image):
