@@ -145,6 +145,8 @@ def test_a_pil_image_gets_the_boxes_of_its_file(tmp_path):
     (tmp_path / "r.csv").write_text("file,x,y,w,h\na.png,1,1,4,4\n")
     with Image.open(tmp_path / "a.png") as image:
         assert veilcap.protect(image, veilcap.keygen(), regions=tmp_path / "r.csv").boxes == (BOX,)
+    with pytest.raises(VeilcapError, match="would stay clear"):
+        veilcap.protect(PIXELS, veilcap.keygen(), boxes=[BOX], regions=tmp_path / "r.csv")
 
 
 @pytest.mark.parametrize("tags", [{254: 1}, {50706: b"\x01\x04\x00\x00"}])

@@ -120,9 +120,10 @@ def assign(regions: Regions, photos: Sequence[Path], beside: Path = Path()) -> d
         message = f"the regions file names {len(moved)} photo(s) in another folder, such as {moved[0]}"
         warnings.warn(f"{message}; check that they are the same photos", VeilcapWarning, stacklevel=2)
     strays, folders = [name for name in unused if name and unused[name]], {Path(), beside, *(p.parent for p in photos)}
+    nameless = not any(map(os.path.lexists, photos))  # an image in memory could be any of them
     for name in strays:
         doubted = set(stems[Path(_parts(name)[-1]).stem]) - set(claims)  # a photo of that stem has no boxes of its own
-        if doubted or not any(os.path.isfile(folder / name) for folder in folders):  # noqa: PTH113
+        if nameless or doubted or not any(os.path.isfile(folder / name) for folder in folders):  # noqa: PTH113
             raise VeilcapError(f"the regions of {name!r} fit no photo that was given, and would stay clear")
     if strays:
         message = f"the regions file names {len(strays)} photo(s) that were not given, such as {strays[0]!r}"
