@@ -1,5 +1,8 @@
 PYTHON ?= python3
 BIN := .venv/bin
+# PyPI's torch for Linux is built for CUDA 13. An older driver or card needs PyTorch's own build for CUDA 12.
+CUDA = $(shell nvidia-smi --query-gpu=driver_version,compute_cap --format=csv,noheader 2>/dev/null \
+	| awk -F, '/^[0-9]/ && ($$1 + 0 < 580 || $$2 + 0 < 7.5) { print "cu126"; exit }')
 
 .PHONY: run test lint lab figures notebooks bench
 
@@ -34,5 +37,7 @@ runs/deface/installed: tests/benchmarks/deface.txt
 
 .venv/installed: requirements.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements.txt
+	$(BIN)/python -m pip install --quiet -r requirements.txt $(CUDA:%=--extra-index-url https://download.pytorch.org/whl/%)
+	@! nvidia-smi -L >/dev/null 2>&1 || $(BIN)/python -c 'import torch; torch.ones(1, device="cuda").sum()' 2>/dev/null \
+		|| echo 'warning: torch cannot use this GPU; see "Platforms" in docs/reference.md' >&2
 	touch $@

@@ -12,7 +12,8 @@ from veilcap.attacks.victims import load_victim
 from veilcap.data.samples import sample
 from veilcap.models.encoder import to_image
 from veilcap.photos import Photo
-from veilcap.studies.paper2 import HUB_MODEL
+
+HUB_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 
 @pytest.fixture(scope="module")
