@@ -39,6 +39,6 @@ def scenes(tmp_path_factory):
 @pytest.fixture
 def small_row():
     """A row that trains on `scenes` in about a second."""
-    from veilcap.studies.paper1 import PROPOSED
+    from veilcap.studies.paper1 import rows
 
-    return PROPOSED["demo"].but(corpus="any", epochs=2, batch=8, width=16, encoder_width=16, attention_width=16)
+    return rows("demo")["proposed"].but(corpus="any", epochs=2, batch=8, width=16, encoder_width=16, attention_width=16)

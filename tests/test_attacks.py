@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from veilcap.attacks.channels import JPEG, SAVED, Canvas
+from veilcap.attacks.control import with_noise
 from veilcap.attacks.goals import MARGIN, RAISE, Add, Embed, Hide, Say, Scramble, pair_scores, stutter_loss
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim, load_victim
@@ -19,9 +20,9 @@ from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
-from veilcap.studies.attacking import Cell, _trials, measure_cell, with_noise
+from veilcap.studies.attacking import _trials, measure_cell
 from veilcap.studies.captioning import Bench
-from veilcap.studies.figures import cloaks
+from veilcap.studies.rows import Cell
 
 CPU = torch.device("cpu")
 # Three steps over <pad>, <start>, <end>, <unk>, "a", "man", "woman", "dog". The victim says "a man".
@@ -181,10 +182,8 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
         assert {"greedy", "noise", "jpeg", "halved", *(f"step-{n}" for n in (0, 1, 2, 5, 10))} == set(photo["readings"])
     reader = str(bench.trained(trained, "small"))
     ours = replace(cell, attack=AttackSettings(steps=3), readers=(reader,))
-    record = bench.identity(ours) | {"profile": "demo"} | measure_cell(ours, bench, "ours")
-    (row,) = cloaks.transfer_table({"ours": record}).rows
-    assert row[reader].startswith(f"{100 * record['scores']['success']:.0f} [")  # here the reader is the victim
-    assert cloaks.cloaks_table({"cloak-hide": record}, {}).rows[3]["Photos"] == "3"
+    for photo in measure_cell(ours, bench, "ours")["photos"]:  # here the reader is the victim
+        assert photo["readings"][f"by-{reader}"]["result"] == photo["result"]
     always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
     assert measure_cell(always, bench, "add")["photos"] == []
 

@@ -12,11 +12,10 @@ from nbformat.v4 import new_code_cell, new_notebook, new_output
 from PIL import Image
 from refresh_notebooks import MAX_BYTES, WIDGET, code_digest, refresh, strip
 
+from veilcap import course
 from veilcap.data.samples import sample
-from veilcap.studies.parameters import COMMON
-from veilcap.tool import runner
 
-each_notebook = pytest.mark.parametrize("path", runner.course(), ids=lambda path: path.stem)
+each_notebook = pytest.mark.parametrize("path", course.notebooks(), ids=lambda path: path.stem)
 
 
 @each_notebook
@@ -32,13 +31,13 @@ def test_the_outputs_come_from_the_code(path):
 
 @each_notebook
 def test_papermill_and_the_docs_list_every_parameter(path):
-    declared = runner.declared(path)
+    declared = course.declared(path)
     assert ... not in declared.values() and None not in declared.values(), "a default must be a literal with a type"
     assert list(papermill.inspect_notebook(str(path))) == list(declared)
     docs = (Path(__file__).parents[1] / "docs/notebooks.md").read_text(encoding="utf-8")
     listed = re.search(rf"^\| `{path.stem}` \|(.*)\|$", docs, re.MULTILINE)
-    assert listed, "add the notebook to the table in docs/notebooks.md"
-    assert set(declared) == {*COMMON, *re.findall(r"`(\w+)`", listed[1])}
+    further = re.findall(r"`(\w+)`", listed[1]) if listed else []
+    assert set(declared) == {*course.COMMON, *further, *["rows", "rerun"] * ("03" < path.stem < "10")}
 
 
 @each_notebook
@@ -47,6 +46,11 @@ def test_a_notebook_checks_its_parameters_first_and_hides_no_failure(path):
     assert code[0].metadata.get("tags") == ["parameters"]
     assert "start(globals())" in code[1].source
     assert not [cell.source for cell in code if re.search(r"^\s*!|sys\.exit", cell.source, re.MULTILINE)]
+
+
+@each_notebook
+def test_no_cell_needs_scrolling(path):
+    assert max(len(source.splitlines()) for source in course.cells(path)) <= 35
 
 
 def test_refreshing_twice_gives_the_same_bytes(tmp_path, monkeypatch):

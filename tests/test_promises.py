@@ -14,13 +14,12 @@ import torch
 import typer.main
 
 import veilcap
+from veilcap import course
 from veilcap.cli import _application
 from veilcap.models.captioner import padded
 from veilcap.models.settings import ModelSettings
-from veilcap.studies.attacking import Cell
 from veilcap.studies.records import read_record
-from veilcap.studies.rows import Row, changed
-from veilcap.tool import runner
+from veilcap.studies.rows import Cell, Row, changed
 from veilcap.training.settings import TrainingSettings
 
 VECTORS = Path(__file__).parent / "vectors"
@@ -31,10 +30,10 @@ FOR_YOUR_OWN = {
     "models.checks": ["check_captioner"],
     "data.corpus": ["Corpus", "Example"],
     "data.vocabulary": ["Vocabulary"],
-    "studies.rows": ["Row.but"],
+    "studies.rows": ["Row.but", "Cell.but"],
     "studies.paper1": ["rows"],
     "studies.notebooks": ["start"],
-    "studies.lab": ["Lab.run_one", "Lab.run_row"],
+    "studies.lab": ["Lab.define", "Lab.row", "Lab.run", "Lab.run_one", "Lab.run_row"],
 }
 
 
@@ -57,7 +56,12 @@ def interface():
     for module, names in FOR_YOUR_OWN.items():
         for name in names:
             yield from signature(f"{module}.{name}", attrgetter(name)(import_module(f"veilcap.{module}")))
-    for settings in (Row, ModelSettings, TrainingSettings):  # a stored file that lacks a setting means its default
+    for settings in (
+        Row,
+        Cell,
+        ModelSettings,
+        TrainingSettings,
+    ):  # a stored file that lacks a setting means its default
         plain = [
             each for each in fields(settings) if each.default is not MISSING and each.name not in ("model", "training")
         ]
@@ -67,8 +71,8 @@ def interface():
         for each in command.params:
             default = each.default.as_posix() if isinstance(each.default, Path) else each.default
             yield from (f"veilcap {name} takes {flag} = {default!r}" for flag in (*each.opts, *each.secondary_opts))
-    for path in runner.course():
-        yield from (f"{path.name} takes {name} = {default!r}" for name, default in runner.declared(path).items())
+    for path in course.notebooks():
+        yield from (f"{path.name} takes {name} = {default!r}" for name, default in course.declared(path).items())
 
 
 def log_probabilities(model):

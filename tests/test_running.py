@@ -1,7 +1,10 @@
 """Notebooks in a batch: their parameters, `veilcap run`, and plain papermill."""
 
 import os
+import signal
+import subprocess
 import sys
+import time
 from pathlib import Path
 
 import nbformat
@@ -11,12 +14,11 @@ from nbformat.v4 import new_code_cell, new_notebook
 from papermill.translators import PythonTranslator
 
 import veilcap
+from veilcap import course
 from veilcap.cli import main
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.studies import parameters
-from veilcap.studies.lab import STUDIES
+from veilcap.studies.lab import Lab
 from veilcap.studies.notebooks import open_lab
-from veilcap.tool import runner
 
 DEFAULTS = 'profile = "demo"\ndata_dir = ""\ndevice = "cpu"\nseed = 0\nruns_dir = ""\n'
 STUDY = DEFAULTS + "rows = []\nrerun = False\nrate = 0.1\nsizes = [1, 2]\n"
@@ -64,16 +66,16 @@ def _elsewhere(tmp_path, monkeypatch):
 )
 def test_a_wrong_parameter_fails(passed, message):
     with pytest.raises(UsageError, match=message):
-        parameters.check(after(STUDY, PythonTranslator.codify(passed)))
+        course.check_parameters(after(STUDY, PythonTranslator.codify(passed)))
 
 
 @pytest.mark.parametrize("passed", [{}, {"rate": 1}, {"rows": "a,b"}, {"rows": ["a"]}, {"rerun": True, "seed": 3}])
 def test_a_right_parameter_passes(passed):
-    parameters.check(after(STUDY, PythonTranslator.codify(passed)))
+    course.check_parameters(after(STUDY, PythonTranslator.codify(passed)))
 
 
 def test_a_reader_may_edit_the_parameters_cell_and_run_it_again():
-    parameters.check(after(STUDY, "other = 1", STUDY + "photo = 'mine.png'"))
+    course.check_parameters(after(STUDY, "other = 1", STUDY + "photo = 'mine.png'"))
 
 
 def test_the_notebooks_folder_shares_the_projects_runs(tmp_path, monkeypatch):
@@ -85,7 +87,7 @@ def test_the_notebooks_folder_shares_the_projects_runs(tmp_path, monkeypatch):
 
 
 def test_plain_papermill_fails_on_a_misspelt_name(tmp_path):
-    path = write(tmp_path / "a.ipynb", "from veilcap.studies.parameters import check\ncheck(globals())")
+    path = write(tmp_path / "a.ipynb", "from veilcap.course import check_parameters\ncheck_parameters(globals())")
     with pytest.raises(papermill.PapermillExecutionError, match="did you mean 'seed'"):
         papermill.execute_notebook(path, tmp_path / "out.ipynb", {"sede": 1}, progress_bar=False)
 
@@ -133,22 +135,88 @@ def test_a_dry_run_keeps_to_the_rows_of_the_notebooks_named():
     def rows(*notebooks):
         return set(veilcap.run(notebooks, profile="cpu", rerun=True, dry_run=True))
 
-    assert rows() == {f"{name}/{row}" for name, study in STUDIES.items() for row in study.rows("cpu")}
-    assert rows("01") == set() and rows("03") == {"captioning/dual-stream"} and rows("10") == {"captioning/blocked"}
+    assert rows() == {"/".join(key) for key in Lab("cpu").known}
+    assert rows("01") == set() and rows("03") == {"captioning/proposed", "captioning/dual-stream"}
+    assert rows("10") == {"captioning/blocked", "attacks/say-ort-model-alpha1"}
     assert "captioning/tune-all" in rows("04") - rows("05")
     assert "captioning/full-aes" in rows("09") and "captioning/baseline" not in rows("09")
 
 
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])
 def test_a_notebook_is_found_by_number_or_name(name):
-    assert runner.find(name).name == "11_figures.ipynb"
+    assert course.find(name).name == "11_figures.ipynb"
 
 
-def test_a_dry_run_reads_calls_as_python_does(tmp_path):
-    cells = ['%time x = 1\nlab.run("captioning", names=["original"])', '# lab.run("timing")\nlab.run("breaks", None)']
-    nbformat.write(nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells))), tmp_path / "a.ipynb")
-    breaks = {f"breaks/{row}" for row in STUDIES["breaks"].rows("cpu")}
-    assert runner.rows(tmp_path / "a.ipynb", "cpu") == {"captioning/original", *breaks}
+def test_a_row_in_a_users_notebook_is_listed_and_a_broken_cell_is_named(tmp_path):
+    def dry_run(source):
+        notebook = nbformat.read(
+            write(tmp_path / "a.ipynb", "import not_there\nimport math", source, defaults=STUDY), 4
+        )
+        notebook.cells[2].metadata.tags = ["rows"]
+        nbformat.write(notebook, tmp_path / "a.ipynb")
+        return veilcap.run(tmp_path / "a.ipynb", rows="mine", dry_run=True)
+
+    define = 'lab.define("captioning", {"mine": lab.row("captioning", "blocked").but(rate=math.pi)})'
+    assert dry_run(define) == ["captioning/mine"]
+    with pytest.raises(VeilcapError, match=r"a\.ipynb, in the cell that begins 'rate = 1 / 0': ZeroDivision"):
+        dry_run("rate = 1 / 0")
+
+
+def test_a_notebook_is_never_replaced_by_its_executed_copy(tmp_path):
+    (tmp_path / "runs/demo").mkdir(parents=True)
+    before = (path := write(tmp_path / "runs/demo/mine.ipynb", "1")).read_bytes()
+    with pytest.raises(UsageError, match="would replace this notebook"):
+        veilcap.run(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal to a process group")
+def test_ctrl_c_ends_a_run_with_one_line(tmp_path):
+    path = write(tmp_path / "slow.ipynb", "import time\nopen('started', 'w').close()\ntime.sleep(300)")
+    process = subprocess.Popen(
+        [sys.executable, "-m", "veilcap", "run", path],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job would ignore it
+    )
+    while process.poll() is None and not Path("started").exists():
+        time.sleep(0.1)
+    os.killpg(process.pid, signal.SIGINT)
+    _, last = process.communicate(timeout=60)[1].splitlines()
+    assert process.returncode == 130 and "interrupted" in last
+
+
+def test_a_sweep_in_yaml_needs_no_python(scenes, monkeypatch, capsys):
+    Path("sweep.yaml").write_text(
+        "wide:\n  base: blocked\n  corpus: any\n  epochs: 1\n  rate: 1e-3\n  grid: {width: [16, 32]}\n  seeds: [0, 2]"
+    )
+    rows = [f"captioning/wide-width-{width}{seed}" for width in (16, 32) for seed in ("", "-seed2")]
+    assert veilcap.run("sweep.yaml", data=scenes, dry_run=True) == rows
+    assert command(monkeypatch, "run", "sweep.yaml", "--data", scenes) == 0
+    assert veilcap.run(rows="sweep.yaml", data=scenes, dry_run=True) == []
+    lines = veilcap.results("runs")
+    assert lines[["width", "seed"]].to_numpy().tolist() == [[16, 0], [16, 2], [32, 0], [32, 2]]
+    assert set(lines.cipher) == {"black"} and lines.CIDEr.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: {epochs: 1}\na: {epochs: 2}", "'a' stands twice, the second time on line 2"),
+        ("a: {model: {width: 8, width: 9}}", "'width' stands twice"),
+        ("blocked: {epochs: 1}", "give this one another name"),
+        ("a: {grid: {width: 8}}", "each setting a list"),
+        ("a: {seeds: 3}", "list of whole numbers"),
+        ("a: {base: nothing}", "base is 'nothing'"),
+        ("a/b: {epochs: 1}", "a name is letters"),
+    ],
+)
+def test_a_wrong_sweep_is_named_before_anything_runs(text, message):
+    Path("sweep.yaml").write_text(text)
+    with pytest.raises(UsageError, match=f"sweep.yaml: .*{message}"):
+        veilcap.run("sweep.yaml")
+    assert not Path("runs").exists()
 
 
 def test_every_public_name_is_there_and_in_the_reference():

@@ -1,33 +1,29 @@
 import importlib
-import json
 import shutil
 import sys
 import types
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 import torch
-from filelock import FileLock
 from PIL import Image
 
+from veilcap.attacks.optimisers import AttackSettings
 from veilcap.data.readers import load_corpus
 from veilcap.data.regions import PUBLISHED, corpus_regions, read_edges, to_boxes
 from veilcap.data.scenes import is_drawn
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import write_bytes
-from veilcap.models.checkpoints import SHIPPED, build_captioner, read_config, shipped_names
+from veilcap.models.checkpoints import build_captioner
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import read_rgb
 from veilcap.plugins import code_digest
 from veilcap.regions.boxes import Box
-from veilcap.studies import lab as lab_module
 from veilcap.studies import paper1
-from veilcap.studies.attacking import Cell
-from veilcap.studies.captioning import matches
-from veilcap.studies.lab import PROFILES, STUDIES, Lab, Study
-from veilcap.studies.records import publish, published, published_dir, read_record
-from veilcap.studies.rows import changed
+from veilcap.studies.lab import Lab
+from veilcap.studies.rows import Cell
+from veilcap.studies.tidy import quoted
 from veilcap.training.inputs import Features, Images
 
 
@@ -73,52 +69,6 @@ def test_a_full_disk_leaves_the_old_file_whole(tmp_path, monkeypatch):
     with pytest.raises(OSError, match=r"No space.*record\.json"):
         write_bytes(tmp_path / "record.json", b"new")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old"]
-
-
-@pytest.fixture
-def counted(monkeypatch, small_row):
-    """A study of two rows that only notes what it is asked to measure."""
-    calls = []
-
-    def measure(row, bench, name):
-        calls.append(name)
-        return {"scores": {"METEOR": None}, "seconds": 0}
-
-    table = {"first": small_row, "first-seed1": small_row}
-    monkeypatch.setattr(lab_module, "STUDIES", {"captioning": Study(lambda _: table, measure, 1)})
-    return calls, table
-
-
-def test_a_row_runs_again_only_if_something_changed(scenes, tmp_path, counted):
-    calls, table = counted
-
-    def ran(**options):
-        calls.clear()
-        Lab(data_dir=scenes, runs_dir=tmp_path, **options).run("captioning")
-        return calls
-
-    assert Lab(data_dir=scenes, runs_dir=tmp_path).pending() == ["captioning/first", "captioning/first-seed1"]
-    assert ran(rows=("first",)) == ["first"]
-    assert ran() == ["first-seed1"]
-    assert ran() == Lab(data_dir=scenes, runs_dir=tmp_path).pending() == []
-    assert ran(seed=1) == ["first-seed2"]
-    assert ran(rerun=True) == ["first", "first-seed1"]
-    table["first"] = table["first"].but(epochs=9)
-    assert ran() == ["first"]
-    study = lab_module.STUDIES["captioning"]
-    lab_module.STUDIES["captioning"] = Study(study.rows, study.measure, 2)
-    assert ran() == ["first", "first-seed1"]
-
-
-def test_a_row_that_another_process_holds_is_left_for_last(scenes, tmp_path, counted, monkeypatch):
-    folder = tmp_path / "demo" / "records" / "captioning"
-    folder.mkdir(parents=True)
-    (other := FileLock(folder / ".first.lock")).acquire()
-    monkeypatch.setattr("time.sleep", lambda _: other.release())
-    Lab(data_dir=scenes, runs_dir=tmp_path).run("captioning")
-    assert counted[0] == ["first-seed1", "first"]
-    with pytest.raises(VeilcapError, match="has no METEOR"):
-        publish(folder / "first.json", tmp_path / "published")
 
 
 def test_a_users_cipher_gets_a_record_that_follows_its_code(scenes, small_row, tmp_path, monkeypatch):
@@ -195,50 +145,43 @@ def test_a_users_row_cannot_take_the_name_of_ours(small_row, tmp_path):
         Lab(runs_dir=tmp_path).run_row("proposed-seed1", small_row)
 
 
-def test_a_published_record_that_stands_for_a_run_is_left_in_the_runs_folder(scenes, tmp_path, counted, monkeypatch):
-    Lab(data_dir=scenes, runs_dir=tmp_path / "ours").run_one("captioning", "first")
-    ours = shutil.copytree(tmp_path / "ours/demo/records", tmp_path / "published/demo") / "captioning/first.json"
-    monkeypatch.setattr(lab_module, "published_dir", lambda: tmp_path / "published")
-    Lab(data_dir=scenes, runs_dir=tmp_path / "yours").run_one("captioning", "first")
-    assert counted[0] == ["first"]
-    assert (tmp_path / "yours/demo/records/captioning/first.json").read_bytes() == ours.read_bytes()
-
-
-@pytest.mark.parametrize("profile", PROFILES)
-def test_every_rows_settings_survive_json(profile):
-    for study in STUDIES.values():
-        for row in study.rows(profile).values():
-            assert changed(type(row)(), json.loads(json.dumps(asdict(row)))) == row
-
-
 @pytest.mark.parametrize("profile", ["cpu", "paper"])
 def test_the_rows_of_a_table_share_one_budget(profile):
     rows = paper1.rows(profile)
-    for table, names in paper1.TABLES.items():
-        assert table == "shipped" or len({rows[name].training for name in names}) == 1
+    for number in range(1, 6):
+        assert len({rows[name].training for name in quoted(f"paper1-table{number}").index}) == 1
 
 
-def test_an_unknown_row_is_refused_with_near_ones():
-    with pytest.raises(UsageError, match="blocked"):
-        Lab("cpu", rows=("bloked",))
+def test_an_unknown_row_is_refused_with_near_ones(tmp_path):
+    with pytest.raises(UsageError, match="it has blocked"):
+        Lab("cpu", rows=("bloked",)).run()
+    with pytest.raises(UsageError, match="it has proposed"):
+        Lab(runs_dir=tmp_path).run_one("captioning", "propsed")
 
 
-def test_published_records_are_of_todays_rows():
-    paths = sorted(path for name in STUDIES for path in (published_dir() / "cpu" / name).glob("*.json"))
-    assert paths
-    for path in paths:
-        record, study = read_record(path), STUDIES[path.parent.name]
-        row = study.rows("cpu")[path.stem]
-        assert matches(record, {"revision": study.revision + row.fixes}, row), path
-        assert not record["commit"].endswith("dirty")
+def test_a_users_loss_and_defence_get_cells_that_pair_with_ours(scenes, small_row, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "__main__", notebook := types.ModuleType("__main__"))
+    exec("def same(scores, goal, victim):\n    return goal.paper_loss(scores, victim)", vars(notebook))
+    exec("def idle(scores, goal, victim):\n    return 0 * scores.sum()", vars(notebook))
+    exec("def black(pixels):\n    return 0 * pixels\ndef floats(pixels):\n    return pixels / 255", vars(notebook))
+    lab, victim = Lab(data_dir=scenes, runs_dir=tmp_path), small_row.but(regions="none", cipher="clear", epochs=6)
+    cell = Cell("any", victim="small", trained=victim, targets="human", photos=3, attack=AttackSettings("paper", 5))
+    ours, same, idle, black = (
+        lab.run_row(f"cell{n}", cell.but(**own))["photos"]
+        for n, own in enumerate(
+            [{}, {"loss": "__main__:same"}, {"loss": "__main__:idle"}, {"defence": "__main__:black"}]
+        )
+    )
+    assert same == ours and {photo["l2"] for photo in idle} == {0} and min(photo["l2"] for photo in ours) > 0
+    assert [photo["readings"]["undefended"]["result"] for photo in black] == [photo["result"] for photo in ours]
+    assert len({each["result"] for photo in black for each in (photo, photo["readings"]["unattacked"])}) == 1
+    with pytest.raises(VeilcapError, match="must return an array of uint8"):
+        lab.run_row("floats", cell.but(defence="__main__:floats"))
 
 
-def test_each_shipped_captioner_has_its_record():
-    records = published("captioning") | published("victims")
-    assert {"default", "dual-stream"} <= set(shipped_names())
-    for name in shipped_names():
-        origin = read_config(SHIPPED / name)["origin"]
-        assert origin == {field: records[name][field] for field in origin}
+def test_another_victim_does_not_keep_the_first_ones_weights():
+    cell = Lab("cpu").row("attacks", "add-ort-dog")
+    assert cell.but(steps=3).trained == cell.trained and cell.but(victim="sat").trained is None
 
 
 def test_published_boxes_fit_any_size():
@@ -261,23 +204,7 @@ def test_a_photo_can_be_held_to_fewer_views(scenes, small_row):
     assert [[images.view_of(photo, epoch) for epoch in range(4)] for photo in (0, 2)] == [[0, 1, 0, 1], [2, 0, 2, 0]]
 
 
-def test_without_glove_another_corpus_has_no_record_of_a_glove_row(scenes, tmp_path, monkeypatch):
-    monkeypatch.delenv("VEILCAP_GLOVE", raising=False)
-    lab = Lab("cpu", runs_dir=tmp_path, rows=("glove-frozen",))
-    assert lab.pending() == []  # with no corpus at all, the published record stands
-    monkeypatch.setattr(lab.sources, "corpus", lambda _: load_corpus(scenes))
-    assert lab.pending() == ["captioning/glove-frozen"]
-    with pytest.raises(UsageError, match="needs GloVe"):
-        lab.run("captioning")
-
-
-def test_a_misspelt_study_row_or_variant_is_refused(tmp_path):
-    lab = Lab(runs_dir=tmp_path)
-    assert lab.run("captioning", ["tune-all"]) == {}  # a row of other profiles
-    with pytest.raises(UsageError, match="propsed"):
-        lab.run("captioning", ["propsed"])
-    with pytest.raises(UsageError, match="no study 'captions'"):
-        lab.run("captions")
+def test_a_misspelt_variant_is_refused():
     with pytest.raises(UsageError, match="variant is 'alone'"):
         Cell(goal="add", variant="alone")
 

@@ -17,11 +17,12 @@ from veilcap.data.vocabulary import Vocabulary
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.models.checkpoints import build_captioner, load_captioner
 from veilcap.models.decoding import describe
-from veilcap.studies import inputs, paper1, paper2, victims
+from veilcap.studies import paper1
 from veilcap.studies.attacking import measure_cell
 from veilcap.studies.captioning import Bench
-from veilcap.tool.studying import _read_row
-from veilcap.training import loop
+from veilcap.studies.lab import Lab
+from veilcap.tool.row_files import read_row
+from veilcap.training import inputs, loop
 from veilcap.training.inputs import Images
 from veilcap.training.objectives import Likelihood, SelfCritical
 from veilcap.training.settings import TrainingSettings
@@ -223,6 +224,7 @@ def test_fine_tuning_starts_from_the_frozen_runs_decoder(scenes, small_row, tmp_
         ("views: [1]", "list of names"),
         ("encoder_layers: -1", "at least 0"),
         ("base: [a]", "must be one of"),
+        ("epochs: 1\nepochs: 2", "'epochs' stands twice"),
     ],
 )
 def test_a_wrong_settings_file_is_named(scenes, tmp_path, text, message):
@@ -232,13 +234,13 @@ def test_a_wrong_settings_file_is_named(scenes, tmp_path, text, message):
 
 
 def test_the_paper_profiles_victims_are_trained_and_attacked_on_mscoco(shared_data, tmp_path):
-    table = victims.rows("paper")
+    table = Lab("paper").rows_of("victims")
     smaller = {"backbone": "resnet50", "weights": "hub", "epochs": 1, "min_count": 1}
     row = table["coco-att-scst"].but(**smaller, start_from=table["coco-att"].but(**smaller))
     record = veilcap.train(row, shared_data / "coco", tmp_path, profile="paper")
     assert len(record["captions"]) == record["data"]["sizes"]["test"]
     assert record["history"][0]["reward"] > 0
-    cell = paper2.rows("paper")["coco-add-att-scst-dog-beam"]
+    cell = Lab("paper").row("attacks", "coco-add-att-scst-dog-beam")
     cell = replace(cell, victim=str(tmp_path), trained=None, photos=1, attack=replace(cell.attack, steps=2))
     cell = replace(cell, keyword="door")  # these few captions have no dog
     bench = Bench(Sources(shared_data / "coco"), torch.device("cpu"), 0, tmp_path)
@@ -269,7 +271,7 @@ def test_a_users_own_config_is_never_replaced(scenes, small_row, tmp_path):
 
 def test_a_settings_file_starts_from_a_row_on_its_own_corpus(tmp_path):
     (tmp_path / "mine.yaml").write_text("base: original\nstart_from: original\nrate: 1e-4")
-    row = _read_row(tmp_path / "mine.yaml", paper1.rows("cpu"))
+    row = read_row(tmp_path / "mine.yaml", paper1.rows("cpu"))
     assert (row.corpus, row.start_from.corpus, row.training.rate) == ("any", "any", 1e-4)
 
 
@@ -283,8 +285,7 @@ def test_workers_started_by_spawn_read_the_same_images(scenes, monkeypatch):
 
 
 def test_another_seed_gets_another_record_name(scenes, small_row, tmp_path, monkeypatch):
-    table = paper1.rows("cpu") | {"mine-seed1": small_row}
-    monkeypatch.setattr(paper1, "rows", lambda profile: table)
+    monkeypatch.setattr(Lab, "known", {("captioning", "mine-seed1"): small_row})
     records = [veilcap.train(row, scenes, tmp_path / str(n), seed=2) for n, row in enumerate(["mine-seed1", small_row])]
     assert [(record["row"], record["seed"]) for record in records] == [("mine-seed3", 3), ("own-seed2", 2)]
 

@@ -20,6 +20,7 @@ from veilcap.errors import (
 if TYPE_CHECKING:
     from veilcap.models.checkpoints import load_captioner
     from veilcap.regions.boxes import Box
+    from veilcap.studies.tidy import results
     from veilcap.tool.captioning import caption
     from veilcap.tool.cloaking import cloak
     from veilcap.tool.drawing import figures
@@ -31,7 +32,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Box", "Damaged", "NewerFormat", "NoRegions", "NotProtected", "UsageError", "VeilcapError", "VeilcapWarning",
     "WrongKey", "caption", "cloak", "detect", "fetch", "figures", "keygen", "load_captioner", "protect", "publish",
-    "reveal", "run", "score", "train",
+    "results", "reveal", "run", "score", "train",
 ]  # fmt: skip
 COMMANDS = {  # each module's, in the order of `veilcap --help`
     "tool.protecting": ["keygen", "detect", "protect", "reveal"],
@@ -42,7 +43,7 @@ COMMANDS = {  # each module's, in the order of `veilcap --help`
     "tool.drawing": ["figures"],
     "tool.studying": ["train", "publish", "fetch"],
 }
-_HOMES = COMMANDS | {"models.checkpoints": ["load_captioner"], "regions.boxes": ["Box"]}
+_HOMES = COMMANDS | {"models.checkpoints": ["load_captioner"], "regions.boxes": ["Box"], "studies.tidy": ["results"]}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,12 +19,13 @@ import nbformat
 from nbformat import NotebookNode
 from PIL import Image
 
+from veilcap import course
 from veilcap.errors import VeilcapError
 from veilcap.files import cache_dir, write_bytes
 from veilcap.tool import runner
 
-MAX_BYTES = 1_500_000
-LARGE_PICTURE = 100_000
+MAX_BYTES = 1_000_000
+PLOT_COLOURS = 4_000  # a picture with more holds a photo
 LOG_LINE = re.compile(r"^\d\d:\d\d:\d\d .*\n?", re.MULTILINE)
 WIDGET = "application/vnd.jupyter.widget-view+json"
 
@@ -73,11 +74,15 @@ def _clean(output: NotebookNode, places: dict[str, str]) -> bool:
     for kind, content in output.data.items():
         if kind.startswith("text/"):
             output.data[kind] = _portable(content, places)
-    if len(png := base64.b64decode(output.data.get("image/png", ""))) > LARGE_PICTURE:
-        Image.open(io.BytesIO(png)).convert("RGB").save(jpeg := io.BytesIO(), "JPEG", quality=88, subsampling=0)
-        if jpeg.tell() < len(png) / 2:  # a photo, not a plot
+    if png := base64.b64decode(output.data.get("image/png", "")):
+        picture = Image.open(io.BytesIO(png)).convert("RGB")
+        if picture.getcolors(PLOT_COLOURS):
+            picture.quantize().save(smaller := io.BytesIO(), "PNG")
+            output.data["image/png"] = base64.b64encode(smaller.getvalue()).decode()
+        else:
+            picture.save(smaller := io.BytesIO(), "JPEG", quality=80)
             del output.data["image/png"]
-            output.data["image/jpeg"] = base64.b64encode(jpeg.getvalue()).decode()
+            output.data["image/jpeg"] = base64.b64encode(smaller.getvalue()).decode()
             if "image/png" in output.metadata:
                 output.metadata["image/jpeg"] = output.metadata.pop("image/png")
     return True
@@ -111,9 +116,9 @@ def refresh(path: Path) -> None:
 
 
 def main(names: list[str]) -> None:
-    for name in names or map(str, runner.course()):
+    for name in names or map(str, course.notebooks()):
         started = time.monotonic()
-        if (path := runner.find(name)) is None:
+        if (path := course.find(name)) is None:
             sys.exit(f"error: {name}: no such notebook")
         try:
             refresh(path)

@@ -20,8 +20,9 @@ from veilcap.devices import pick_device
 from veilcap.errors import VeilcapError
 from veilcap.files import write_json
 from veilcap.models.checkpoints import build_captioner
-from veilcap.studies import paper1, victims
+from veilcap.studies import paper1
 from veilcap.studies.captioning import Bench
+from veilcap.studies.lab import Lab
 from veilcap.studies.records import Record, provenance
 from veilcap.studies.rows import Row
 from veilcap.training import loop
@@ -29,7 +30,7 @@ from veilcap.training.inputs import Features, Images
 
 WARM, TIMED = 4, 12  # batches
 ROWS = {name: paper1.rows("paper")[name] for name in ("proposed", "baseline", "layers-6-6")} | {
-    name: victims.rows("paper")[f"coco-{name}"] for name in victims.VICTIMS
+    name: Lab("paper").row("victims", f"coco-{name}") for name in ("sat", "fc-scst", "att-scst", "ort")
 }
 
 

@@ -30,6 +30,7 @@ from veilcap.data.corpus import Corpus
 from veilcap.encryption import drpe
 from veilcap.evaluation.attacks import psnr
 from veilcap.evaluation.reward import CiderReward
+from veilcap.machine import peak_megabytes
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import build_captioner
 from veilcap.models.decoding import describe
@@ -37,7 +38,6 @@ from veilcap.models.encoder import to_image, to_pixels
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo, read_rgb
 from veilcap.regions.boxes import Box, union
-from veilcap.studies.records import peak_megabytes
 from veilcap.tool.formats.protected import open_photo
 from veilcap.training.objectives import Likelihood
 from veilcap.training.settings import TrainingSettings

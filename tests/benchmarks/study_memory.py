@@ -21,11 +21,13 @@ from veilcap.data.scenes import draw_scenes
 from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.files import write_json
+from veilcap.machine import peak_megabytes
 from veilcap.models.checkpoints import build_captioner
-from veilcap.studies import paper1, paper2
+from veilcap.studies import paper1
 from veilcap.studies.attacking import measure_cell
 from veilcap.studies.captioning import Bench
-from veilcap.studies.records import peak_megabytes, provenance
+from veilcap.studies.lab import Lab
+from veilcap.studies.records import provenance
 from veilcap.training.loop import fit
 
 
@@ -39,14 +41,14 @@ def fine_tuning(bench: Bench) -> None:
 
 
 def cloaking(bench: Bench, name: str, photos: int) -> None:
-    cell = paper2.cloak_rows("cpu")[name]
+    cell = Lab("cpu").row("cloaks", name)
     measure_cell(replace(cell, photos=photos, attack=replace(cell.attack, steps=1)), bench, name)
 
 
 def whole_row(bench: Bench, scenes: int) -> None:
     environ["VEILCAP_CACHE"] = str(bench.folder / "cache")
     draw_scenes(bench.folder / "scenes", scenes, seed=0, size=32)
-    row = paper1.PROPOSED["demo"].but(corpus="any", trained="none", epochs=1, batch=64)
+    row = paper1.rows("demo")["proposed"].but(corpus="any", trained="none", epochs=1, batch=64)
     veilcap.train(row, bench.folder / "scenes", bench.folder / "run", device="cpu")
 
 

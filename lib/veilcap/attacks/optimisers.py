@@ -1,7 +1,7 @@
 """Finding the perturbation: paper 2's optimiser, and ours, which is judged on the 8-bit picture at every step."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -17,6 +17,7 @@ from veilcap.models.encoder import resize, stacked
 from veilcap.photos import Photo
 from veilcap.progress import track
 
+Loss = Callable[[Tensor, Goal, Victim], Tensor]  # of one photo's log-probabilities (T, V)
 CHOICES = {"method": ("margin", "paper"), "follow": ("greedy", "beam", "target"), "survive": tuple(SURVIVE)}
 STEPS = {"margin": 200, "paper": 100}  # the paper's method takes them all, and ours stops early
 MOMENTUM = 0.65  # more saves few steps, and makes the change larger
@@ -65,10 +66,21 @@ class Attempt:
     steps: int = 0
     losses: list[float] = field(default_factory=list, repr=False)
     said: list[str] = field(default_factory=list, repr=False)
+    own_loss: Loss | None = field(default=None, repr=False)
+
+    def loss(self, scores: Tensor, victim: Victim, method: str) -> Tensor:
+        if self.own_loss:
+            return self.own_loss(scores, self.goal, victim)
+        return self.goal.paper_loss(scores, victim) if method == "paper" else self.goal.margin_loss(scores, victim)
 
 
-def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], settings: AttackSettings) -> list[Attempt]:
-    """Attack a batch of photos of any sizes, each with its own goal. Only rounding depends on the batch."""
+def attack(
+    victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], settings: AttackSettings, loss: Loss | None = None
+) -> list[Attempt]:
+    """Attack a batch of photos of any sizes, each with its own goal. Only rounding depends on the batch.
+
+    `loss` takes the place of the goals' own. The paper's method still adds its penalty on the change.
+    """
     for goal in goals:
         goal.check(victim)
     canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes) for photo in photos]
@@ -79,7 +91,7 @@ def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], setti
             goals = [goal.given(victim.text(tokens)) for goal, tokens in zip(goals, clean, strict=True)]
             if settings.method == "margin":
                 goals = [goal.simpler(victim, one[None]) for goal, one in zip(goals, memory, strict=True)]
-        attempts = [Attempt(goal, canvas.pixels) for goal, canvas in zip(goals, canvases, strict=True)]
+        attempts = [Attempt(goal, canvas.pixels, own_loss=loss) for goal, canvas in zip(goals, canvases, strict=True)]
         (_paper if settings.method == "paper" else _margin)(victim, canvases, attempts, settings)
     return attempts
 
@@ -106,7 +118,7 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
         captions = [script or own[index] for index, script in enumerate(scripts)]
         losses = torch.stack(
             [
-                attempt.goal.paper_loss(scores, victim) + settings.alpha * (change / 255).square().sum()
+                attempt.loss(scores, victim, "paper") + settings.alpha * (change / 255).square().sum()
                 for attempt, scores, change in zip(attempts, victim.score(memory, captions), now, strict=True)
             ]
         )
@@ -151,7 +163,7 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
         search.met, search.said = goal.met(said), said
         if not search.met:
             goal = search.attempt.goal = goal.after(tokens, scores, victim)
-        loss, search.stutters = goal.margin_loss(scores, victim), False
+        loss, search.stutters = search.attempt.loss(scores, victim, "margin"), False
         if goal.script(victim) is None and (stutter := stutter_loss(scores, tokens)) is not None:
             loss, search.stutters, search.met = loss + stutter, search.met, False  # it would give the cloak away
         search.loss, total = loss.item(), total + loss

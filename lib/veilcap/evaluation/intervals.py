@@ -1,9 +1,10 @@
 """95% intervals: the percentile bootstrap over photos for caption scores, and Wilson's for rates.
 
-Each function takes one run's `Scores.photos`, or a list of them from several seeds, whose scores are then averaged.
+A caption score's function takes one run's `Scores.photos`, or a list of several seeds', which are then averaged.
 An interval says how much the score depends on which photos were tested. It does not cover the luck of training.
 """
 
+import functools
 from collections.abc import Mapping, Sequence
 from statistics import NormalDist
 from typing import Any
@@ -55,6 +56,32 @@ def wilson(successes: float, n: int) -> tuple[float, float]:
     return (centre - radius if successes else 0.0), (centre + radius if successes < n else 1.0)
 
 
+def rate(values: np.ndarray) -> tuple[float, float]:
+    """Wilson's interval for the mean of values from 0 to 100."""
+    low, high = wilson(values.sum() / 100, len(values))
+    return 100 * low, 100 * high
+
+
+def of_mean(values: np.ndarray) -> tuple[float, float]:
+    """The bootstrap's interval for a plain mean."""
+    low, high = np.percentile(np.random.default_rng(0).choice(values, (RESAMPLES, len(values))).mean(axis=1), _TAILS)
+    return low, high
+
+
+def of_paired_rates(a: np.ndarray, b: np.ndarray) -> tuple[float, float]:
+    """Of the mean of a - b, each 0 or 100, by Newcombe's (1998) combination of their Wilson intervals.
+
+    The bootstrap would give an interval of no width whenever the two agree on every photo.
+    """
+    covariance = ((a - a.mean()) * (b - b.mean())).mean()
+    if covariance > 0:
+        covariance = max(covariance - 100**2 / (2 * len(a)), 0)  # the continuity correction
+    correlation = covariance / (a.std() * b.std()) if covariance else 0
+    p, q = abs(rate(a) - a.mean()), abs(rate(b) - b.mean())[::-1]
+    below, above = np.sqrt(p**2 - 2 * correlation * p * q + q**2)
+    return (a - b).mean() - below, (a - b).mean() + above
+
+
 def _runs(photos: Runs) -> list[PhotoScores]:
     if not photos:
         raise UsageError("there are no photos to score")
@@ -71,10 +98,10 @@ def _names(runs: Sequence[PhotoScores]) -> list[str]:
 def _resampled(runs: Sequence[PhotoScores], names: Sequence[str], resamples: int, seed: int) -> np.ndarray:
     """(resamples, metrics). A resample is a row of how often each photo was drawn, so its sums are one product."""
     tables = np.stack([tabulate(run, names) for run in runs])  # (runs, photos, counts)
-    rng, n = np.random.default_rng(seed), len(names)
-    scores = []
-    for start in range(0, resamples, 100):  # in parts, to keep memory small for large test sets
-        draws = rng.integers(n, size=(min(100, resamples - start), n))
-        times = np.array([np.bincount(draw, minlength=n) for draw in draws], float)
-        scores.append(from_sums(times @ tables).mean(0))
-    return np.concatenate(scores)
+    return from_sums(_times_drawn(len(names), resamples, seed) @ tables).mean(0)
+
+
+@functools.lru_cache(4)
+def _times_drawn(n: int, resamples: int, seed: int) -> np.ndarray:
+    rng = np.random.default_rng(seed)
+    return np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(resamples)], np.uint8)

@@ -1,1 +1,1 @@
-"""Experiments: profiles, rows, the feature cache, records, tables and plots."""
+"""What the notebooks' experiments share: rows, the record store, `results`, and helpers for tables and plots."""

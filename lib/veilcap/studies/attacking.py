@@ -7,7 +7,7 @@ import random
 import time
 from collections import Counter
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from itertools import islice
 from statistics import fmean
 from typing import Any
@@ -17,58 +17,26 @@ import torch
 from PIL import Image
 
 from veilcap.attacks.channels import HALVED, JPEG
+from veilcap.attacks.control import with_noise
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
-from veilcap.attacks.optimisers import AttackSettings, Attempt, attack
+from veilcap.attacks.optimisers import Attempt, attack
 from veilcap.attacks.victims import Victim, load_victim
 from veilcap.attacks.wordlists import MEANINGLESS, similar
 from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words
-from veilcap.errors import UsageError, VeilcapError, check_choices
+from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.attacks import cl_score, distortion, keyword_rate, precision_recall, tuple_rates
 from veilcap.files import write_json
-from veilcap.models.encoder import resize
 from veilcap.photos import Photo, encode_png, read_photo
+from veilcap.plugins import resolve
 from veilcap.progress import log
-from veilcap.studies import captioning
-from veilcap.studies.captioning import Bench, digest
+from veilcap.studies.captioning import Bench
 from veilcap.studies.records import Record
-from veilcap.studies.rows import Job, Row
+from veilcap.studies.rows import Cell
+from veilcap.studies.store import digest
 
-FIXES = 0  # raise it when a fix changes what an attack gives
-REVISION = captioning.REVISION + FIXES  # a victim that is trained anew must be attacked anew
-VARIANTS = {
-    "say": ("",),
-    "add": ("", "show-and-fool"),
-    "embed": ("",),
-    "scramble": ("", "ordered"),
-    "hide": ("", "alone"),
-}
 RANDOM_KEYWORDS = ("white", "orange", "cat", "cow", "umbrella", "pool", "on", "in", "beautiful", "colorful")
 TRACED_STEPS = (0, 1, 2, 5, 10, 25, 50, 75, 99)  # how many have been taken
-
-
-@dataclass(frozen=True)
-class Cell(Job):
-    """`victim` is a captioner's name, and `trained` its row; without a row, the name is loaded as `cloak` would."""
-
-    victim: str = "ort"
-    trained: Row | None = None
-    goal: str = "say"
-    variant: str = ""  # one of the goal's VARIANTS; "alone" is without the similarity space
-    targets: str = ""  # "human" (the paper's G) or "model" (its I2C), for say and embed
-    keyword: str = ""  # "random" draws one of RANDOM_KEYWORDS for each photo
-    attack: AttackSettings = field(default_factory=AttackSettings)
-    photos: int = 50
-    targets_each: int = 1
-    readers: tuple[str, ...] = ()  # other captioners that read the results, for the transfer matrix
-
-    def __post_init__(self) -> None:
-        check_choices(self, {"goal": tuple(VARIANTS), "targets": ("", "human", "model")})
-        check_choices(self, {"variant": VARIANTS[self.goal]})
-
-    @property
-    def fixes(self) -> int:
-        return int(self.attack.method == "margin" and self.goal not in ("say", "embed"))  # `stutter_loss`
 
 
 @dataclass(frozen=True)
@@ -84,15 +52,15 @@ class Trial:
 
 def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
     """Attack batch by batch, keeping what is done on disk, and judge each result as a saved PNG, by decoding it."""
-    victim = load_victim(bench.trained(cell.trained, cell.victim) if cell.trained else cell.victim, bench.device)
     readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
-    partial = bench.folder / f"{name}-{digest(bench.identity(cell, REVISION))}.json"
+    victim = load_victim(bench.trained(cell.trained, cell.victim) if cell.trained else cell.victim, bench.device)
+    partial = bench.folder / f"{name}-{digest(bench.identity(cell))}.json"
     done: Record = json.loads(partial.read_bytes()) if partial.exists() else {"seconds": 0.0, "photos": []}
-    size = _batch_size(cell, bench.device)
+    size, loss = _batch_size(cell, bench.device), resolve(cell.loss) if cell.loss else None
     trials = islice(_trials(cell, victim, bench, size), len(done["photos"]), None)
     while batch := list(islice(trials, size)):
-        started = time.monotonic()
-        attempts = attack(victim, [trial.photo for trial in batch], [trial.goal for trial in batch], cell.attack)
+        started, goals = time.monotonic(), [trial.goal for trial in batch]
+        attempts = attack(victim, [trial.photo for trial in batch], goals, cell.attack, loss)
         done["seconds"] += time.monotonic() - started
         done["photos"] += [_entry(cell, victim, readers, *pair) for pair in zip(batch, attempts, strict=True)]
         write_json(partial, done, None)
@@ -208,6 +176,10 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
     size = asdict(distortion(original, result.rgb))
     noisy = with_noise(original, result.rgb, victim.size)
     conditions = {"noise": noisy, "jpeg": JPEG(result.rgb), "halved": HALVED(result.rgb)}
+    if cell.defence:
+        undefended, result = result.rgb, Photo(_defended(cell, result.rgb))
+        conditions = {name: _defended(cell, pixels) for name, pixels in (conditions | {"unattacked": original}).items()}
+        conditions["undefended"] = undefended
     said, *others = victim.read([result, *map(Photo, conditions.values())], beam)
     readings = {"greedy": victim.read([result], 1)[0], **dict(zip(conditions, others, strict=True))}
     if cell.attack.method == "paper" and attempt.said:  # on floats, by the decoding that the attack follows
@@ -227,6 +199,13 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
     }
 
 
+def _defended(cell: Cell, pixels: np.ndarray) -> np.ndarray:
+    shown = resolve(cell.defence)(pixels.copy())
+    if not isinstance(shown, np.ndarray) or shown.dtype != np.uint8 or shown.shape[2:] != (3,):
+        raise VeilcapError(f"the defence {cell.defence} must return an array of uint8 pixels (H, W, 3)")
+    return shown
+
+
 def _judged(cell: Cell, trial: Trial, caption: str) -> Record:
     measures: dict[str, float] = {"success": trial.goal.met(caption), "cl_score": cl_score(caption)}
     if cell.goal == "say":
@@ -238,20 +217,8 @@ def _judged(cell: Cell, trial: Trial, caption: str) -> Record:
         measures["kar"] = keyword_rate(caption, trial.keyword)
     if cell.goal == "embed":
         measures["tpr"], measures["trr"] = tuple_rates(caption, trial.sentence)
+    if cell.defence:
+        measures["clean_kept"] = caption == trial.clean
     if cell.goal == "hide":
         measures["similar_kar"] = bool(set(similar(trial.keyword)) & set(words(caption)))
     return {"result": caption} | {name: round(value, 4) for name, value in measures.items()}
-
-
-def with_noise(original: np.ndarray, changed: np.ndarray, size: int) -> np.ndarray:
-    """The control: the perturbation's own values, shuffled and with random signs, so of the same size.
-
-    Like the perturbation, it is no finer than the victim's `size`: finer noise would be averaged away.
-    """
-    lots, change = np.random.default_rng(0), changed.astype(np.float32) - original
-    shape = (*np.minimum(change.shape[:2], size), 3)
-    coarse = lots.permutation(change.ravel())[: math.prod(shape)].reshape(shape) * lots.choice([-1, 1], shape)
-    noise = resize(torch.from_numpy(coarse).permute(2, 0, 1)[None], *change.shape[:2])[0].permute(1, 2, 0).numpy()
-    noise = np.rint(noise * np.linalg.norm(change) / (np.linalg.norm(noise) or 1))
-    outside = (original + noise < 0) | (original + noise > 255)
-    return (original + np.where(outside, -noise, noise)).clip(0, 255).astype(np.uint8)

@@ -1,10 +1,8 @@
 """Training and testing one row of a captioning table."""
 
-import hashlib
-import json
 import time
 from collections import Counter
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -17,6 +15,7 @@ from veilcap.data.vocabulary import MARKS, Vocabulary, words
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.captions import score_captions
 from veilcap.files import make_folder, read_json, write_json
+from veilcap.machine import peak_megabytes
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import (
     CONFIG,
@@ -28,14 +27,16 @@ from veilcap.models.checkpoints import (
     read_config,
     shipped_names,
 )
+from veilcap.plugins import code_digest
+from veilcap.progress import track
 from veilcap.studies.records import Record
-from veilcap.studies.rows import Job, Row, changed
-from veilcap.studies.showcase import showcase
+from veilcap.studies.rows import Job, Row, plain
+from veilcap.studies.store import digest, mismatch
 from veilcap.training import processes
 from veilcap.training.inputs import Features, Images
 from veilcap.training.loop import STATE, caption_all, fit, in_bfloat16
+from veilcap.training.showcase import showcase
 
-REVISION = 1  # raise it when a fix changes what training or testing gives
 RECORD = "record.json"  # what `train` leaves beside the checkpoint
 NOTE, SUMMARY = "row.json", "training.json"  # written when training starts, and when it has ended
 
@@ -50,13 +51,20 @@ class Bench:
     folder: Path
     rerun: bool = False
 
-    def identity(self, row: Job, revision: int = REVISION) -> Record:
+    def identity(self, row: Job) -> Record:
         """All that decides a row's result."""
         data = self.sources.describe(row.corpus, row.regions)
         if getattr(row, "glove", "none") != "none":
             data["glove"] = {"name": self.sources.glove().name, "bytes": self.sources.glove().stat().st_size}
-        settings, revision = json.loads(json.dumps(asdict(row))), revision + row.fixes
-        return {"settings": settings, "seed": self.seed, "data": data, "revision": revision, "own_code": row.own_code()}
+        code = {name: code_digest(name) for name in row.own_code()}
+        return {"settings": plain(row), "seed": self.seed, "data": data, "revision": row.revision, "own_code": code}
+
+    def training_identity(self, row: Row) -> Record:
+        """With `trained_on`, a digest of the data without the test split, so that mending that keeps the training."""
+        identity, seen = self.identity(row), replace(self.sources.corpus(row.corpus), test=())
+        regions = self.sources.regions(row.corpus, row.regions)
+        boxes = [regions[example.name] for example in (*seen.train, *seen.dev)]
+        return identity | {"trained_on": digest([seen.fingerprint, boxes, identity["data"].get("glove")])}
 
     def inputs(self, row: Row, model: Captioner, split: str) -> Images | Features:
         examples, regions = self.sources.corpus(row.corpus).splits[split], self.sources.regions(row.corpus, row.regions)
@@ -66,9 +74,9 @@ class Bench:
 
     def checkpoint(self, row: Row, name: str) -> Path:
         """The folder of the row's own training run. Rows that differ only in name share one."""
-        identity = self.identity(row)
+        identity = self.training_identity(row)
         for note in sorted(self.folder.glob(f"*/{NOTE}")):
-            if matches(read_json(note), identity, row):
+            if not mismatch(read_json(note), identity):
                 return note.parent
         return self.folder / f"{name}-{digest(identity)}"
 
@@ -76,37 +84,24 @@ class Bench:
         """A checkpoint of the row: the shipped one if it was trained just so, and otherwise one trained now."""
         identity = self.identity(row)
         for folder in (SHIPPED / shipped for shipped in shipped_names()):
-            if matches(read_config(folder)["origin"], identity, row):
+            if not mismatch(read_config(folder)["origin"], identity):
                 return folder
         folder = self.checkpoint(row, name)
         train_row(row, replace(self, rerun=False), folder)
         return folder
 
 
-def digest(identity: Record) -> str:
-    return hashlib.sha256(json.dumps(identity, sort_keys=True).encode()).hexdigest()[:10]
-
-
-def matches(stored: Record, identity: Record, row: Job) -> bool:
-    """Whether a record or checkpoint is of this very row. A setting that is newer than it counts as its default."""
-    try:
-        same_settings = changed(type(row)(), stored["settings"]) == row
-    except (UsageError, KeyError):
-        return False
-    return same_settings and all(stored.get(field) == identity[field] for field in identity if field != "settings")
-
-
 def train_row(row: Row, bench: Bench, folder: Path) -> Record:
     """Train in `folder`, going on from wherever an earlier call stopped, and return the summary of the training."""
     make_folder(folder)
     with FileLock(folder / f".lock{processes.rank()}"):
-        identity = bench.identity(row)
-        _check_folder(folder, identity, row, bench.rerun)
+        _check_folder(folder, bench.training_identity(row), bench.rerun)
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)
+        _try_photos(row, bench)
         model, summary = _first_model(row, bench)
         train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
-        progress = fit(model, train, dev, row.training, folder, bench.seed, identity)
+        progress = fit(model, train, dev, row.training, folder, bench.seed, bench.identity(row))
         features = sum(inputs.seconds() for inputs in (train, dev) if isinstance(inputs, Features))
         summary |= {
             "parameters": sum(weight.numel() for weight in model.parameters() if weight.requires_grad),
@@ -151,16 +146,21 @@ def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -
     }
 
 
-def _check_folder(folder: Path, identity: Record, row: Row, rerun: bool) -> None:
+def time_captioning(checkpoint: Path, images: Images, beam: int) -> tuple[float, float | None]:
+    """Seconds and peak megabytes. It is here so that a new process, whose peak is its own, can import it."""
+    model, started = load_captioner(checkpoint, images.device), time.perf_counter()
+    caption_all(model, images, beam)
+    seconds, on_gpu = time.perf_counter() - started, images.device.type == "cuda"
+    return seconds, torch.cuda.max_memory_allocated(images.device) / 1e6 if on_gpu else peak_megabytes()
+
+
+def _check_folder(folder: Path, identity: Record, rerun: bool) -> None:
     """A folder is empty, or holds a run of this row. Anything else is an error, never a silent restart."""
     note, started = folder / NOTE, any(folder.glob("*.safetensors"))
     if not note.exists() and (started or any((folder / name).exists() for name in (CONFIG, SUMMARY, RECORD))):
         raise VeilcapError(f"{folder}: has no {NOTE}, and files that training would replace; use another folder")
-    if started and not matches(stored := read_json(note), identity, row):
-        other = next(
-            (field for field in ("seed", "data", "own_code") if stored.get(field) != identity[field]), "settings"
-        )
-        raise UsageError(f"{folder}: holds a run with other {other} (see {NOTE}); delete it or use another folder")
+    if started and (other := mismatch(read_json(note), identity)):
+        raise UsageError(f"{folder}: holds a run with {other}; delete it or use another folder")
     if started and not (folder / STATE).exists() and not (folder / SUMMARY).exists():
         raise VeilcapError(f"{folder}: {STATE} is missing, so training cannot resume; delete it or use another folder")
     if not started and (folder / SUMMARY).exists():
@@ -172,6 +172,15 @@ def _check_folder(folder: Path, identity: Record, row: Row, rerun: bool) -> None
             path.unlink()
         write_json(note, identity)
     processes.gather(None)
+
+
+def _try_photos(row: Row, bench: Bench) -> None:
+    """Read and encrypt each photo that training would meet only late. A frozen encoder reads train and dev first."""
+    corpus, regions = bench.sources.corpus(row.corpus), bench.sources.regions(row.corpus, row.regions)
+    late = [*corpus.test, *(() if row.model.trained == "none" else (*corpus.dev, *corpus.train))]
+    images = Images(late, regions, (row.cipher,), row.model.size, bench.seed, bench.device)
+    for _ in track(images.batches([[photo] for photo in range(len(late))]), "checking photos", len(late)):
+        pass
 
 
 def _first_model(row: Row, bench: Bench) -> tuple[Captioner, Record]:

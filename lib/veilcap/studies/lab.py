@@ -1,62 +1,36 @@
-"""The laboratory: it knows the studies, runs the rows that have no record yet, and keeps the records."""
+"""The laboratory: a notebook defines rows in it, and it runs those that have no record yet."""
 
 import difflib
 import re
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
+from veilcap import course
 from veilcap.data.sources import Sources
 from veilcap.devices import pick_device
 from veilcap.errors import UsageError
+from veilcap.machine import peak_megabytes
 from veilcap.progress import log
-from veilcap.studies import attacking, breaks, captioning, leaks, paper1, paper2, timing, victims
-from veilcap.studies.captioning import Bench, matches
-from veilcap.studies.records import (
-    Record,
-    head,
-    load_records,
-    peak_megabytes,
-    published,
-    published_dir,
-    read_record,
-    seeded,
-    split_seed,
-    write_record,
-)
-from veilcap.studies.rows import Job, Row
+from veilcap.studies import store
+from veilcap.studies.attacking import measure_cell
+from veilcap.studies.captioning import Bench, measure_row
+from veilcap.studies.records import Record, head
+from veilcap.studies.rows import Cell, Job, Row, plain
 
+T = TypeVar("T")
+Key = tuple[str, str]  # a study, and a row's name
 PROFILES = ("demo", "cpu", "paper")
 
 
 @dataclass(frozen=True)
-class Study:
-    rows: Callable[[str], Mapping[str, Job]]  # a profile's rows by name
-    measure: Callable[[Any, Bench, str], Record]
-    revision: int
-
-
-STUDIES = {
-    "captioning": Study(paper1.rows, captioning.measure_row, captioning.REVISION),
-    "victims": Study(victims.rows, captioning.measure_row, captioning.REVISION),
-    "attacks": Study(paper2.rows, attacking.measure_cell, attacking.REVISION),
-    "examples": Study(paper2.example_rows, attacking.measure_cell, attacking.REVISION),
-    "cloaks": Study(paper2.cloak_rows, attacking.measure_cell, attacking.REVISION),
-    "timing": Study(timing.rows, timing.measure_timing, timing.REVISION),
-    "losses": Study(timing.loss_rows, timing.measure_losses, timing.REVISION),
-    "breaks": Study(breaks.rows, breaks.measure_break, breaks.REVISION),
-    "leaks": Study(leaks.rows, leaks.measure_leak, leaks.REVISION),
-}
-
-
-@dataclass(frozen=True)
 class Lab:
-    """`rows`, if given, limits what is run. `rerun` runs a row again even though its record matches."""
+    """`rows`, if given, limits what `run` runs. `rerun` runs a row again even though its record matches."""
 
     profile: str = "demo"
     data_dir: Path | None = None
@@ -65,7 +39,12 @@ class Lab:
     runs_dir: Path = Path("runs")
     rows: tuple[str, ...] = ()
     rerun: bool = False
-    _done: set[Path] = field(default_factory=set, init=False, repr=False, compare=False)
+    shown: Mapping[Path, Record] | None = field(default=None, repr=False)  # for tables, in the place of the usual ones
+    alone: bool = field(default=False, repr=False)  # while the course itself is being read
+    defined: dict[Key, Any] = field(default_factory=dict, init=False, repr=False)
+    exhibits: list[tuple[str, str, Any]] = field(default_factory=list, init=False, repr=False)
+    _live: set[Key] = field(default_factory=set, init=False, repr=False)
+    _measured: set[Path] = field(default_factory=set, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if self.profile not in PROFILES:
@@ -75,11 +54,6 @@ class Lab:
         if not 0 <= self.seed < 2**32:
             raise UsageError(f"seed must be from 0 to {2**32 - 1}, not {self.seed}")
         pick_device(self.device)
-        known = [name for study in STUDIES.values() for name in study.rows(self.profile)]
-        for name in self.rows:
-            if name not in known:
-                near = ", ".join(difflib.get_close_matches(name, known, cutoff=0.5) or known)
-                raise UsageError(f"the {self.profile} profile has no row {name!r}; it has {near}")
 
     @property
     def folder(self) -> Path:
@@ -95,127 +69,181 @@ class Lab:
     def sources(self) -> Sources:
         return Sources(self.data_dir and Path(self.data_dir))
 
-    def run(self, study: str, names: Iterable[str] | None = None) -> dict[str, Record]:
-        """The records of a study's rows, or of those named, after running the ones that lack theirs.
+    @property
+    def known(self) -> dict[Key, Any]:
+        """The rows of the whole course, with those defined here in their place."""
+        return ({} if self.alone else _course(self.profile)) | self.defined
 
-        Several processes may call this on one runs folder: each takes the rows that no other has taken.
+    def define(self, study: str, rows: Mapping[str, T], live: Collection[str] = ()) -> dict[str, T]:
+        """Add rows to those that `run` runs. The demo runs the `live` ones, and knows no others on real photos."""
+        _check_name(study)
+        for name, row in rows.items():
+            _check_name(name)
+            if not isinstance(row, Job):
+                raise UsageError(f"{name} must be a Row, a Cell or another Job, not {type(row).__name__}")
+            if self.profile != "demo" or name in live or row.corpus == "scenes":
+                self.defined[study, name] = row
+        self._live.update((study, name) for name in live)
+        return dict(rows)
+
+    def rows_of(self, study: str) -> dict[str, Any]:
+        return {name: row for (its, name), row in self.known.items() if its == study}
+
+    def row(self, study: str, name: str) -> Any:
+        """A row of this notebook or of another. For one that the demo lacks, that of `cpu`."""
+        if row := self.known.get((study, name)) or (self.profile == "demo" and _course("cpu").get((study, name))):
+            return row
+        raise UsageError(self._unknown(f"{study}/{name}", ["/".join(key) for key in self.known]))
+
+    def pending(self) -> dict[str, str]:
+        """The rows that `run` would run, as "study/row", each with the reason."""
+        found = {"/".join(key): self._find(*key, self.defined[key])[1] for key in self._chosen()}
+        return {name: why or "it is to be run again" for name, why in found.items() if why or self.rerun}
+
+    def run(self) -> list[Path]:
+        """Run the rows defined here that lack a record, and give the paths of all their records.
+
+        Several processes may share a runs folder: each takes the rows that no other has taken.
         """
-        if study not in STUDIES:
-            raise UsageError(f"there is no study {study!r}; there are {', '.join(STUDIES)}")
-        table = STUDIES[study].rows(self.profile)
-        names = list(table if names is None else [names] if isinstance(names, str) else names)
-        if unknown := set(names).difference(*map(STUDIES[study].rows, PROFILES)):
-            raise UsageError(f"no profile has the row {study}/{min(unknown)}")
-        chosen = {name: table[name] for name in names if name in table}
-        waiting = [name for name in chosen if not self.rows or name in self.rows]
+        self.check_rows()
+        waiting = chosen = self._chosen()
+        for study, name in chosen:  # what the last row lacks should not show only after the others' hours
+            if self.rerun or not self._find(study, name, self.defined[study, name])[0]:
+                self._bench(name).identity(self.defined[study, name])
         while waiting:
-            before, waiting = waiting, [name for name in waiting if not self._try(study, name, chosen[name])]
+            before, waiting = waiting, [key for key in waiting if not self._try(*key, self.defined[key])]
             time.sleep(5 if waiting == before else 0)
-        found = {seeded(name, self.seed)[0]: self._record(study, name, row) for name, row in chosen.items()}
-        return {name: record for name, record in found.items() if record}
+        return [self._place(*key) for key in chosen if self._place(*key).exists()]
+
+    def check_rows(self, also: Collection[str] = ()) -> None:
+        """Refuse a name in `rows` that neither this notebook nor the course defines."""
+        for name in self.rows:
+            if name not in (names := [*also, *(key[1] for key in self.known)]):
+                raise UsageError(self._unknown(name, names))
 
     def run_one(self, study: str, name: str) -> Record:
-        """The record of one of our rows, whatever `rows` says."""
-        return self._finish(study, name, self._row(study, name))
+        """The record of a row that is defined, whatever `rows` says."""
+        return self._finish(study, name, self.known.get((study, name)))
 
-    def run_row(self, name: str, row: Row) -> Record:
-        """The record of a captioning row of your own, which is run unless it has one."""
-        if not re.fullmatch(r"\w[\w.-]*", name):
-            raise UsageError(f"a row's name is letters, digits, dots and hyphens, not {name!r}")
-        if STUDIES["captioning"].rows(self.profile).get(split_seed(name)[0], row) != row:
+    def run_row(self, name: str, row: Row | Cell) -> Record:
+        """The record of a captioning row or an attack cell of your own, which is run unless it has one."""
+        _check_name(name)
+        study = "attacks" if isinstance(row, Cell) else "captioning"
+        if self.known.get((study, store.split_seed(name)[0]), row) != row:
             raise UsageError(f"{name} is one of our rows, with other settings: give yours another name")
-        return self._finish("captioning", name, row)
+        return self._finish(study, name, row)
 
     def checkpoint(self, study: str, name: str) -> Path:
         """The folder of a row's trained captioner, for `load_captioner`."""
-        row = self._row(study, name)
-        if not isinstance(row, Row):
+        if not isinstance(row := self.row(study, name), Row):
             raise UsageError(f"{study}/{name} trains no captioner")
         return self._bench(name).trained(row, name)
 
-    def records(self, study: str) -> dict[str, Record]:
-        """What there is to show: the published records (`cpu`'s, in `demo`), with this lab's own in their place."""
-        if self.profile == "demo":  # scores on drawn scenes never stand in a table of results
-            return published(study)
-        return published(study, self.profile) | load_records(self.folder / "records" / study)
+    def records(self, study: str | None = None) -> Iterator[tuple[str, Path, Record]]:
+        """What tables show, as `store.labelled`: the published records, with this lab's own in their place.
 
-    def pending(self) -> list[str]:
-        """The rows that `run` would run, as "study/row"."""
-        return [
-            f"{study}/{name}"
-            for study in STUDIES
-            for name, row in STUDIES[study].rows(self.profile).items()
-            if (not self.rows or name in self.rows) and (self.rerun or not self._record(study, name, row))
-        ]
+        Scores on drawn scenes never stand in a table of results, so the demo shows just those published for `cpu`.
+        """
+        records, rows = self.shown, self.known
+        if records is None and self.profile == "demo":
+            records, rows = store.gather(store.PUBLISHED / "cpu" / (study or "")), _course("cpu")
+        elif records is None:
+            folders = [place / (study or "") for place in (self.folder / "records", store.PUBLISHED / self.profile)]
+            records = store.gather(folder for folder in folders if folder.exists())
+        wanted = {path: record for path, record in records.items() if study in (None, record["study"])}
+        for name, path, record in store.labelled(wanted, rows):
+            if "@" not in name or not (store.is_published(path) or store.is_aside(path, record)):
+                yield name, path, record
 
-    def _row(self, study: str, name: str) -> Job:
-        if study not in STUDIES or name not in STUDIES[study].rows(self.profile):
-            raise UsageError(f"the {self.profile} profile has no row {study}/{name}")
-        return STUDIES[study].rows(self.profile)[name]
+    def exhibit(self, name: str, made: T, *more: Any, title: str = "") -> T:
+        """Name a table, a figure or both, so that `veilcap figures` saves them. A table has its own title."""
+        self.exhibits.extend((name, title, each) for each in (made, *more))
+        return made
 
-    def _finish(self, study: str, name: str, row: Job) -> Record:
+    def _chosen(self) -> list[Key]:
+        if self.rows:
+            return [key for key in self.defined if key[1] in self.rows]
+        return [key for key in self.defined if self.profile != "demo" or key in self._live]
+
+    def _unknown(self, name: str, names: list[str]) -> str:
+        near = difflib.get_close_matches(name, dict.fromkeys(names), cutoff=0.5) or dict.fromkeys(names)
+        return f"the {self.profile} profile has no row {name!r}; it has {', '.join(near)}"
+
+    def _finish(self, study: str, name: str, row: Job | None) -> Record:
+        if row is None:
+            raise UsageError(self._unknown(name, list(self.rows_of(study))))
         while not self._try(study, name, row):
             time.sleep(5)
-        if (record := self._record(study, name, row)) is None:
+        if (record := self._find(study, name, row)[0]) is None:
             raise UsageError(f"{name}: a value that your code uses changed while it ran; make such values inside it")
         return record
 
-    def _try(self, study: str, name: str, row: Job) -> bool:
+    def _try(self, study: str, name: str, row: Any) -> bool:
         """See to it that the row has a record, unless another process is at it."""
-        path, bench = self._path(study, name), self._bench(name)
-        if (not self.rerun or path in self._done) and (record := self._record(study, name, row)):
-            if not path.exists() and self._has_corpus(row):
-                log.info("%s/%s: took the published record, which matches; rerun measures it anew", study, path.stem)
-                write_record(path, record)
-            return True
-        identity = bench.identity(row, STUDIES[study].revision)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(path.with_name(f".{path.stem}.lock"))
+        place, bench = self._place(study, name), self._bench(name)
+        place.parent.mkdir(parents=True, exist_ok=True)
         try:
-            lock.acquire(blocking=False)
+            held = FileLock(place.with_name(f".{place.stem}.lock")).acquire(blocking=False)
         except Timeout:
             return False
-        try:
-            if self.rerun or not self._record(study, name, row):
-                log.info("%s/%s", study, path.stem)
-                first = head(self.profile, study, path.stem, bench.device)
-                measured = STUDIES[study].measure(row, bench, path.stem)
-                write_record(path, first | identity | {"peak_megabytes": peak_megabytes()} | measured)
-                self._done.add(path)
-        finally:
-            lock.release()
+        with held:
+            record, why = self._find(study, name, row)
+            if record is None or (self.rerun and place not in self._measured):
+                log.info("%s/%s: running, as %s", study, place.stem, why or "rerun is set")
+                record = head(self.profile, study, place.stem, bench.device) | bench.identity(row)
+                started, measure = time.monotonic(), {Row: measure_row, Cell: measure_cell}.get(type(row))
+                measured = measure(row, bench, place.stem) if callable(measure) else row.measure(bench)
+                seconds = round(time.monotonic() - started, 1)
+                store.keep(place, record | {"peak_megabytes": peak_megabytes(), "seconds": seconds} | measured)
+                self._measured.add(place)
+            elif self._has_corpus(row) and not (place.exists() and store.gather(place)[place] == record):
+                log.info("%s/%s: took a published or earlier record, which matches; rerun measures anew", study, name)
+                store.keep(place, record)
         return True
 
-    def _record(self, study: str, name: str, row: Job) -> Record | None:
-        """This lab's record of the row or the published one, if it was made with the same settings, data and code."""
-        own = self._path(study, name)
-        for path in (own, published_dir() / self.profile / study / own.name):
-            if path.exists():
-                identity = self._identity(study, name, row)
-                if identity and matches(record := read_record(path), identity, row):
-                    return record
-        return None
-
-    def _identity(self, study: str, name: str, row: Job) -> Record | None:
-        """What a record must agree with. None if something else is missing, such as GloVe: running says what."""
-        if not self._has_corpus(row):  # which only running the row would need
-            return {"seed": seeded(name, self.seed)[1], "revision": STUDIES[study].revision + row.fixes}
+    def _find(self, study: str, name: str, row: Job) -> tuple[Record | None, str]:
+        """The row's record, or why it has none."""
+        place, bench = self._place(study, name), self._bench(name)
+        wanted = {"settings": plain(row), "seed": bench.seed, "revision": row.revision}
         try:
-            return self._bench(name).identity(row, STUDIES[study].revision)
-        except UsageError:
-            return None
+            wanted |= bench.identity(row) if self._has_corpus(row) else {}  # which only running the row would need
+        except UsageError as error:  # something else is missing, such as GloVe
+            return None, str(error)
+        return store.find(place, store.PUBLISHED / self.profile / study / place.name, wanted, type(row))
 
     def _has_corpus(self, row: Job) -> bool:
         try:
-            self.sources.corpus(row.corpus)
+            return bool(self.sources.corpus(row.corpus))
         except UsageError:
             return False
-        return True
 
-    def _path(self, study: str, name: str) -> Path:
-        return self.folder / "records" / study / f"{seeded(name, self.seed)[0]}.json"
+    def _place(self, study: str, name: str) -> Path:
+        name = store.record_name(store.split_seed(name)[0], self._bench(name).seed)
+        return self.folder / "records" / study / f"{name}.json"
 
     def _bench(self, name: str) -> Bench:
-        return Bench(
-            self.sources, pick_device(self.device), seeded(name, self.seed)[1], self.folder / "checkpoints", self.rerun
-        )
+        """The row "blocked-seed1" is "blocked" with the next seed."""
+        seed = self.seed + store.split_seed(name)[1]
+        return Bench(self.sources, pick_device(self.device), seed, self.folder / "checkpoints", self.rerun)
+
+
+def read_rows(notebook: Path, lab: Lab) -> Lab:
+    """The lab, once the notebook's `rows` cells have defined their rows in it."""
+    for _ in course.replay(notebook, ["rows"], lab=lab, profile=lab.profile, seed=lab.seed):
+        pass
+    return lab
+
+
+@cache
+def _course(profile: str) -> dict[Key, Any]:
+    """A name belongs to the first notebook that defines it, so a reader's copy of one changes no row of ours."""
+    lab = Lab(profile, alone=True)
+    for notebook in course.notebooks():
+        earlier = dict(lab.defined)
+        read_rows(notebook, lab).defined.update(earlier)
+    return lab.defined
+
+
+def _check_name(name: str) -> None:
+    if not re.fullmatch(r"\w[\w.-]*", str(name)):
+        raise UsageError(f"a name is letters, digits, dots and hyphens, not {name!r}")

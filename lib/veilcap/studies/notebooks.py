@@ -7,22 +7,25 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import torch
 
+from veilcap.course import check_parameters
 from veilcap.progress import speak
-from veilcap.studies import parameters, style
+from veilcap.studies import style
 from veilcap.studies.lab import Lab
 
 
 def start(namespace: Mapping[str, Any]) -> Lab:
     """Check the parameters in `globals()`, set the seed, the plot style and the log, and return the notebook's lab."""
-    parameters.check(namespace)
+    check_parameters(namespace)
     lab = open_lab(namespace)
     random.seed(lab.seed)
     np.random.seed(lab.seed)  # noqa: NPY002 (for readers' cells that use the global generator)
     torch.manual_seed(lab.seed)
     plt.switch_backend(plt.get_backend())  # until its backend is loaded, a notebook shows a Figure as text
     style.use()
+    pd.set_option("display.max_colwidth", None)  # whole captions
     speak("%(asctime)s %(message)s")
     return lab
 

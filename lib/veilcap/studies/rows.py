@@ -1,45 +1,60 @@
-"""A row of a captioning table: the corpus, what is encrypted and how, the model, and its training."""
+"""Rows: all the settings of one line of a table. A `Row` trains a captioner, and a `Cell` attacks one."""
 
 import dataclasses
 import difflib
+import json
 import math
 import re
 import typing
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
+from veilcap.attacks.optimisers import AttackSettings
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.errors import UsageError, check_choices
 from veilcap.models.settings import ModelSettings
-from veilcap.plugins import code_digest, is_own
+from veilcap.plugins import is_own
 from veilcap.training.settings import TrainingSettings
 
 T = TypeVar("T")
 CHOICES = {"regions": ("none", "faces", "people", "protect", "whole"), "glove": ("none", "frozen", "tuned")}
+VARIANTS = {"say": (), "add": ("show-and-fool",), "embed": (), "scramble": ("ordered",), "hide": ("alone",)}
 
 
 @dataclass(frozen=True)
 class Job:
-    """The settings of anything that gets a record. `corpus` and `regions` name the data that the record describes."""
+    """The settings of anything that gets a record. `corpus` and `regions` name the data that the record describes.
+
+    A notebook's own kind of job has a method `measure(bench)`, which returns the record's `scores` and more.
+    """
 
     corpus: str = "flickr8k"  # also "flickr30k", "coco", "scenes", or "any" for whatever the data folder holds
     regions: str = "none"
 
     @property
-    def fixes(self) -> int:
-        """Added to the study's revision, for fixes that change this row's result and not those of the others."""
-        return 0
+    def revision(self) -> int:
+        """Raise it when a fix changes the result, and its records no longer count."""
+        return 1
 
-    def own_code(self) -> dict[str, str]:
-        """A digest of each piece of a user's code that it depends on."""
-        inner = [value.own_code() for value in vars(self).values() if isinstance(value, Job)]
-        return {name: digest for digests in inner for name, digest in digests.items()}
+    def own_code(self) -> list[str]:
+        """The pieces of a user's code that it names, each as "module:object"."""
+        inner = [name for value in vars(self).values() if isinstance(value, Job) for name in value.own_code()]
+        return inner + [self.corpus] * is_own(self.corpus)
+
+    def but(self, **changes: Any) -> Self:
+        """A copy with some settings changed. Name those of `model`, `training` and `attack` directly: `epochs=2`."""
+        parts, also = {}, []
+        for part in sorted(vars(self).keys() & {"model", "training", "attack"}):
+            settings = getattr(changed(self, {part: changes.pop(part, {})}), part)
+            parts[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
+            also += vars(settings)
+        return changed(self, changes | parts, also)
 
 
 @dataclass(frozen=True)
 class Row(Job):
-    """Start from a row of `paper1.rows`, and change it with `but`.
+    """Start from one of ours, and change it with `but`.
 
     `corpus`, `cipher` and `model.captioner` each take one of our short names, or your own as "module:object".
     """
@@ -66,17 +81,55 @@ class Row(Job):
     def ciphers(self) -> tuple[str, ...]:
         return self.cipher, *self.views
 
-    def own_code(self) -> dict[str, str]:
-        mine = {name: code_digest(name) for name in (self.corpus, self.model.captioner, *self.ciphers) if is_own(name)}
-        return mine | super().own_code()
+    def own_code(self) -> list[str]:
+        return super().own_code() + [name for name in (self.model.captioner, *self.ciphers) if is_own(name)]
 
-    def but(self, **changes: Any) -> "Row":
-        """A copy with some settings changed. Name those of `model` and `training` directly: `row.but(epochs=2)`."""
-        parts = {}
-        for part in ("model", "training"):
-            settings = changes.pop(part, getattr(self, part))
-            parts[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
-        return changed(self, changes | parts, also=[*vars(self.model), *vars(self.training)])
+
+@dataclass(frozen=True)
+class Cell(Job):
+    """One goal, against one victim, on test photos. Notebook 10 shows a `loss` and a `defence` of one's own.
+
+    `victim` is a captioner's name, and `trained` its row; without a row, the name is loaded as `cloak` would.
+    """
+
+    victim: str = "ort"
+    trained: Row | None = None
+    goal: str = "say"
+    variant: str = ""  # one of the goal's VARIANTS; "alone" is without the similarity space
+    targets: str = ""  # "human" (the paper's G) or "model" (its I2C), for say and embed
+    keyword: str = ""  # "random" draws one for each photo
+    attack: AttackSettings = field(default_factory=AttackSettings)
+    photos: int = 50
+    targets_each: int = 1
+    readers: tuple[str, ...] = ()  # other captioners that read the results, for the transfer matrix
+    loss: str = ""  # "module:object", a function (scores, goal, victim) in the place of the goal's own loss
+    defence: str = ""  # "module:object", a function of pixels that runs before the victim, unknown to the attack
+
+    def __post_init__(self) -> None:
+        check_choices(self, {"goal": tuple(VARIANTS), "targets": ("", "human", "model")})
+        check_choices(self, {"variant": ("", *VARIANTS[self.goal])})
+        if min(self.photos, self.targets_each) < 1:
+            raise UsageError("photos and targets_each must be at least 1")
+        if wrong := [name for name in (self.loss, self.defence) if name and not is_own(name)]:
+            raise UsageError(f"a loss or a defence is a function of yours, as module:object, not {wrong[0]!r}")
+
+    @property
+    def revision(self) -> int:
+        """A victim that is trained anew must be attacked anew. Our unscripted goals have had one fix of their own."""
+        return super().revision + (self.attack.method == "margin" and self.goal not in ("say", "embed"))
+
+    def own_code(self) -> list[str]:
+        return super().own_code() + [name for name in (self.loss, self.defence) if name]
+
+    def but(self, **changes: Any) -> Self:
+        """Another `victim` does not keep this one's weights."""
+        other = changes.get("victim", self.victim) != self.victim
+        return super().but(**({"trained": None} if other else {}) | changes)
+
+
+def plain(job: Job) -> dict[str, Any]:
+    """The settings as a record holds them."""
+    return json.loads(json.dumps(dataclasses.asdict(job)))
 
 
 def changed(settings: T, changes: Mapping[str, Any], also: list[str] | None = None) -> T:

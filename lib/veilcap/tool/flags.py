@@ -19,3 +19,4 @@ Beam = Annotated[int, Option(metavar="N", help=f"The width of the beam search; 1
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
 Steps = Annotated[int | None, Option(metavar="N", help=f"The most steps. {UP_TO['steps']}  [default: 200; paper: 100]")]
 Bound = Annotated[int, Option(metavar="LEVELS", help=f"The largest change of a pixel (margin only). {UP_TO['bound']}")]
+Seed = Annotated[int, Option(metavar="N", help=f"Seeds the weights, the batches and the masks: 0 to {2**32 - 1}.")]

@@ -1,4 +1,4 @@
-"""Running notebooks in a batch."""
+"""`run`: notebooks, and files of rows, in a batch."""
 
 import hashlib
 import json
@@ -7,20 +7,18 @@ import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from tqdm import tqdm
 from typer import Argument, Option
 
+from veilcap import course
 from veilcap.errors import UsageError
-from veilcap.files import PathLike, Paths, as_paths, write_json
+from veilcap.files import PathLike, Paths, as_paths, read_json, write_json
 from veilcap.progress import log
-from veilcap.studies.notebooks import open_lab, row_names
+from veilcap.tool.flags import Device, Seed
 
-try:
-    from veilcap.tool import runner
-except ModuleNotFoundError as error:
-    raise UsageError(f"running notebooks needs {error.name}: install veilcap with its 'notebooks' extra") from error
+YAML = (".yaml", ".yml")
 
 
 def run(
@@ -37,62 +35,66 @@ def run(
 ) -> list[str]:
     """Execute notebooks into `runs/<profile>/` and return the copies' paths; with `dry_run`, the rows still to do.
 
-    With no notebook named, all of the course's are run, or with `rows` those that take rows. After a failure or an
-    interruption, the same call skips the notebooks that it had finished.
+    With nothing named, all of the course's are run, or with `rows` those that take rows. After a failure or an
+    interruption, the same call skips the notebooks that it had finished. A YAML file of rows may stand in a notebook's
+    place, and gives its records' paths.
     """
-    wanted = list(row_names(rows))
-    paths = _chosen(as_paths(notebooks), bool(wanted))
-    values = {
-        "profile": profile,
-        "data_dir": os.fspath(data or ""),
-        "device": device,
-        "seed": seed,
-        "runs_dir": os.fspath(runs or ""),
-        "rows": wanted,
-        "rerun": rerun,
-    }
-    lab = open_lab(values)
-    if dry_run:
-        taken = {row for path in paths for row in runner.rows(path, profile)}
-        return [row for row in lab.pending() if row in taken]
-    if wanted and not any("rows" in runner.declared(path) for path in paths):
-        raise UsageError("rows were named, but none of the notebooks takes rows")
+    from veilcap.studies.lab import read_rows
+    from veilcap.studies.notebooks import open_lab, row_names
+    from veilcap.studies.store import NO_RECORD
+    from veilcap.tool.row_files import define_sweep
 
-    journal = lab.folder / f".unfinished-{_digest(json.dumps([values, [str(p) for p in paths]]).encode())}.json"
-    finished = json.loads(journal.read_bytes()) if journal.exists() else {}
-    outputs = [lab.folder / (f"{path.stem}.seed{seed}.ipynb" if seed else path.name) for path in paths]
-    for number, (path, output) in enumerate(zip(paths, outputs, strict=True), 1):
-        label, version = f"[{number}/{len(paths)}] {path.name}", _digest(path.read_bytes())
-        if finished.get(path.name) == version and output.exists():
-            log.info("%s: finished before the run stopped", label)
-            continue
-        log.info("%s", label)
-        started, takes = time.monotonic(), runner.declared(path)
-        runner.execute(path, output, {name: value for name, value in values.items() if name in takes}, sys.stderr)
-        log.info("%s: done in %s", label, tqdm.format_interval(time.monotonic() - started))
-        finished[path.name] = version
-        write_json(journal, finished)
-    journal.unlink(missing_ok=True)
-    return [str(output) for output in outputs]
+    rows = [rows] if isinstance(rows, str) else list(rows)
+    sweeps = [path for path in as_paths(notebooks) + as_paths(rows) if path.suffix in YAML]
+    wanted = list(row_names(row for row in rows if Path(row) not in sweeps))
+    named = [path for path in as_paths(notebooks) if path not in sweeps]
+    paths = _chosen(named, bool(wanted)) if named or not sweeps else []
+    values = {"profile": profile, "data_dir": os.fspath(data or ""), "device": device, "seed": seed}
+    values |= {"runs_dir": os.fspath(runs or ""), "rows": wanted, "rerun": rerun}
+    swept, planned = open_lab(values), open_lab(values)
+    for path in sweeps:
+        define_sweep(path, swept)
+        define_sweep(path, planned)
+    if dry_run or wanted:
+        for path in paths:
+            read_rows(path, planned)
+        untagged = "".join(source for path in paths if path not in course.notebooks() for source in course.cells(path))
+        planned.check_rows(also=[name for name in wanted if name in untagged])
+    if dry_run:
+        pending = planned.pending()
+        for name, why in pending.items():
+            if why != NO_RECORD:
+                log.info("%s: %s", name, why)
+        return list(pending)
+    if wanted and not sweeps and not any("rows" in course.declared(path) for path in paths):
+        raise UsageError("rows were named, but none of the notebooks takes rows")
+    outputs = {path: swept.folder / (f"{path.stem}.seed{seed}.ipynb" if seed else path.name) for path in paths}
+    for output in outputs.values():
+        if output.exists() and any(map(output.samefile, paths)):
+            raise UsageError(f"{output}: the executed copy would replace this notebook; move it, or name other --runs")
+    records = swept.run() if sweeps else []
+    if outputs:
+        _execute(outputs, values, swept.folder)
+    return [str(path) for path in (*records, *outputs.values())]
 
 
 def run_command(
     notebooks: Annotated[
-        list[str] | None, Argument(metavar="[NOTEBOOK]...", help="A number, a name or a path. Default: all.")
+        list[str] | None, Argument(metavar="[NOTEBOOK]...", help="A number, name, path or YAML file. Default: all.")
     ] = None,
     profile: Annotated[str, Option(metavar="demo|cpu|paper", help="The size of the data and the models.")] = "demo",
     data: Annotated[Path | None, Option(metavar="DIR", help="The data set's folder.")] = None,
     rows: Annotated[list[str] | None, Option(metavar="ROW...", help="Only these rows of the tables.")] = None,
-    seed: Annotated[int, Option(metavar="N", help="Seeds the weights, the batches and the studies' masks.")] = 0,
-    device: Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the models run.")] = "auto",
+    seed: Seed = 0,
+    device: Device = "auto",
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: runs.")] = None,
     rerun: Annotated[bool, Option("--rerun", help="Run rows again even if they have a record.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="List the rows still to do; run nothing.")] = False,
 ) -> None:
-    """Execute notebooks with papermill, into runs/<profile>/."""
+    """Execute notebooks with papermill, or run the rows of a YAML file, into runs/<profile>/."""
     names = notebooks or []
     if rows:  # an option takes one value, so `--rows a b` leaves b among the notebooks
-        further = [name for name in names if not name.endswith(".ipynb") and not runner.find(name)]
+        further = [name for name in names if Path(name).suffix not in (".ipynb", *YAML) and not course.find(name)]
         names, rows = [name for name in names if name not in further], rows + further
     lines = run(
         names,
@@ -108,17 +110,41 @@ def run_command(
     if dry_run:
         print("\n".join(lines) or "None of the profile's rows is left to do.")
     else:
-        print("Done. Open these in JupyterLab; what they wrote is beside them:", *lines, sep="\n  ")
+        print("Done. Written:", *lines, sep="\n  ")
 
 
 def _chosen(names: list[Path], with_rows: bool) -> list[Path]:
     paths: dict[str, Path] = {}
     for name in (os.fspath(each) for each in names):
-        if (path := runner.find(name)) is None:
-            raise UsageError(f"{name}: no such notebook; the course has {', '.join(p.stem for p in runner.course())}")
+        if (path := course.find(name)) is None:
+            raise UsageError(f"{name}: no such notebook; there are {', '.join(p.stem for p in course.notebooks())}")
         if not paths.setdefault(path.name, path).samefile(path):
             raise UsageError(f"{name}: its output would overwrite that of {paths[path.name]}")
-    return list(paths.values()) or [p for p in runner.course() if not with_rows or "rows" in runner.declared(p)]
+    return list(paths.values()) or [p for p in course.notebooks() if not with_rows or "rows" in course.declared(p)]
+
+
+def _execute(outputs: dict[Path, Path], values: dict[str, Any], folder: Path) -> None:
+    try:
+        from veilcap.tool.runner import execute
+    except ModuleNotFoundError as error:
+        raise UsageError(f"running notebooks needs {error.name}: install veilcap with its 'notebooks' extra") from error
+    journal = folder / f".unfinished-{_digest(json.dumps([values, list(map(str, outputs))]).encode())}.json"
+    finished = read_json(journal) if journal.exists() else {}
+    for number, (path, output) in enumerate(outputs.items(), 1):
+        label, version = f"[{number}/{len(outputs)}] {path.name}", _digest(path.read_bytes())
+        if finished.get(path.name) == version and output.exists():
+            log.info("%s: finished before the run stopped", label)
+            continue
+        log.info("%s", label)
+        started, takes = time.monotonic(), course.declared(path)
+        try:
+            execute(path, output, {name: value for name, value in values.items() if name in takes}, sys.stderr)
+        except KeyboardInterrupt:
+            log.error("%s: interrupted; the same command goes on from here", label)
+            raise
+        log.info("%s: done in %s", label, tqdm.format_interval(time.monotonic() - started))
+        write_json(journal, finished := finished | {path.name: version})
+    journal.unlink(missing_ok=True)
 
 
 def _digest(content: bytes) -> str:

@@ -2,62 +2,62 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
-import yaml
 from typer import Argument, Option, echo
 
 from veilcap.data import downloads
-from veilcap.devices import pick_device
-from veilcap.errors import UsageError
-from veilcap.files import PathLike, Paths, as_paths
+from veilcap.errors import UsageError, VeilcapError
+from veilcap.files import PathLike, Paths, as_paths, write_bytes
 from veilcap.hub import hub_folder
-from veilcap.models.backbones import HUB_FILES
+from veilcap.machine import peak_megabytes
 from veilcap.progress import log
 from veilcap.regions import detectors
-from veilcap.studies import paper1, records, victims
-from veilcap.studies.captioning import RECORD, Bench, measure_row
-from veilcap.studies.lab import Lab
-from veilcap.studies.records import Record
-from veilcap.studies.rows import Row, changed
-from veilcap.tabular import read_text
-from veilcap.tool.flags import Device
-from veilcap.training import processes
+from veilcap.tool.flags import Device, Seed
+
+if TYPE_CHECKING:
+    from veilcap.studies.rows import Row
 
 MODEL_MEGABYTES = {"resnet18": 47, "resnet50": 102, "siglip-base": 813, "people": 167}
 
 
 def train(
-    row: str | PathLike | Row,
+    row: "str | PathLike | Row",
     data: PathLike | None,
     output: PathLike,
     *,
     profile: str = "cpu",
     seed: int = 0,
     device: str = "auto",
-) -> Record:
+) -> dict[str, Any]:
     """Train and test one row, and leave its checkpoint and its record.json in `output`. The same call resumes it.
 
     `row` is the name of a row of the profile, a YAML or JSON file of settings, or a `Row`.
     """
+    from veilcap.devices import pick_device
+    from veilcap.studies import captioning, records, store
+    from veilcap.studies.lab import Lab
+    from veilcap.tool.row_files import read_row
+    from veilcap.training import processes
+
     lab, folder = Lab(profile, None if data is None else Path(data), device, seed), Path(output)
-    named = paper1.rows(profile) | victims.rows(profile)
+    named, repeat = lab.rows_of("captioning") | lab.rows_of("victims"), 0
     if isinstance(row, str) and row in named:
-        name, seed = records.seeded(row, seed)
+        chosen, (name, repeat) = named[row], store.split_seed(row)
     else:
-        name = ("own" if isinstance(row, Row) else Path(row).stem) + (f"-seed{seed}" if seed else "")
-    chosen = row if isinstance(row, Row) else named[row] if row in named else _read_row(Path(row), named)
+        chosen, name = (read_row(Path(row), named), Path(row).stem) if isinstance(row, PathLike) else (row, "own")
+    study = "victims" if named.get(name) == chosen and name in lab.rows_of("victims") else "captioning"
     with processes.joined(pick_device(device)) as own_device:
-        bench = Bench(lab.sources, own_device, seed, folder / "earlier")
-        study = "victims" if row in victims.rows(profile) else "captioning"
-        head = records.head(profile, study, name, own_device, processes.count())
-        measured = measure_row(chosen, bench, name, folder)
-        record = head | bench.identity(chosen) | {"peak_megabytes": records.peak_megabytes()} | measured
+        bench = captioning.Bench(lab.sources, own_device, seed + repeat, folder / "earlier")
+        identity = bench.identity(chosen)
+        name += f"@{store.variant(identity)}" * (named.get(name, chosen) != chosen)  # it is not our row of that name
+        head = records.head(profile, study, store.record_name(name, bench.seed), own_device, processes.count())
+        measured = captioning.measure_row(chosen, bench, name, folder)
+        record = head | identity | {"peak_megabytes": peak_megabytes()} | measured
         if processes.rank() == 0:
-            records.write_record(folder / RECORD, record)
+            store.keep(folder / captioning.RECORD, record)
     return record
 
 
@@ -68,7 +68,7 @@ def train_command(
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="For the checkpoint and its record.")],
     data: Annotated[Path | None, Option(metavar="DIR", help="The corpus's folder.")] = None,
     profile: Annotated[str, Option(metavar="demo|cpu|paper", help="The profile whose row it is.")] = "cpu",
-    seed: Annotated[int, Option(metavar="N", min=0, help="Seeds the weights, the batches and the masks.")] = 0,
+    seed: Seed = 0,
     device: Device = "auto",
 ) -> None:
     """Train and test one captioner. The same command resumes it. It also runs under torchrun."""
@@ -83,25 +83,51 @@ def train_command(
         echo(f"Kept epoch {record['best_epoch']}. Use it with --model {model}; its record is {output / 'record.json'}")
 
 
-def publish(paths: Paths, output: PathLike = "figures/records") -> list[Path]:
-    """Copy records, or all those under a folder such as runs/cpu/records, to `output`/<profile>/<study>/."""
-    found = [
-        file for path in as_paths(paths) for file in (sorted(path.rglob("[!.]*.json")) if path.is_dir() else [path])
-    ]
-    return [records.publish(file, Path(output)) for file in found]
+def publish(paths: Paths, output: PathLike = "figures/records", *, force: bool = False) -> list[Path]:
+    """Copy records, or all those under a folder such as runs/cpu, byte for byte to `output`/<profile>/<study>/.
+
+    It replaces another record only with `force`. If one is refused, none is copied.
+    """
+    from veilcap.studies import store
+    from veilcap.studies.records import read_record
+
+    copies: dict[Path, Path] = {}
+    for path, record in store.gather(paths).items():
+        parts = record["profile"], record["study"], f"{record['row']}.json"
+        if any(Path(part).name != part or part in ("", "..") for part in parts):
+            raise VeilcapError(f"{path}: its profile, study or row is not a plain name")
+        if store.is_aside(path, record) and path not in as_paths(paths):
+            log.info("%s: left out, as a later run of its row took its place", path)
+            continue
+        if "METEOR" in record["scores"] and record["scores"]["METEOR"] is None:
+            raise VeilcapError(f"{path}: has no METEOR, which a published record needs; install Java and run it again")
+        target = Path(output, *parts)
+        rival = copies.get(target) or (target if target.exists() and not force else path)
+        if rival.read_bytes() != path.read_bytes():
+            cause = store.mismatch(read_record(rival), record) or "the same settings and other results"
+            remedy = "--force replaces it" if rival == target else "publish one of them, or give it another name"
+            raise VeilcapError(f"{path}: {rival} is already a record of {record['row']}, with {cause}; {remedy}")
+        copies[target] = path
+    for target, path in copies.items():
+        if not target.exists() or target.read_bytes() != path.read_bytes():
+            write_bytes(target, path.read_bytes(), replace=force)
+    return list(copies)
 
 
 def publish_command(
     records: Annotated[list[Path], Argument(metavar="RECORD...", help="Files, or folders such as runs/cpu/records.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to.")] = Path("figures/records"),
+    force: Annotated[bool, Option("--force", help="Replace a row's record by another.")] = False,
 ) -> None:
     """Copy a run's records to those from which the figures are drawn."""
-    for path in publish(records, output):
+    for path in publish(records, output, force=force):
         echo(path)
 
 
 def fetch(what: str | Iterable[str] = ("flickr8k", "glove", "models")) -> None:
     """Download data sets and pretrained models into the cache, for work offline."""
+    from veilcap.models.backbones import HUB_FILES
+
     sizes = {name: round(size / 1e6) for name, size in downloads.SIZES.items()} | {
         "models": sum(MODEL_MEGABYTES.values())
     }
@@ -125,30 +151,3 @@ def fetch_command(
 ) -> None:
     """Download data and pretrained models, for work offline."""
     fetch(what or ("flickr8k", "glove", "models"))
-
-
-def _read_row(path: Path, named: dict[str, Row]) -> Row:
-    """Settings over those of the row that `base` names. Without a `corpus`, the data folder may hold any."""
-    if not path.is_file():
-        raise UsageError(f"{path}: not a settings file, nor one of the rows {', '.join(named)}")
-    try:
-        values = yaml.safe_load(read_text(path))
-        if not isinstance(values, dict):
-            raise UsageError("expected settings, one `name: value` to a line")
-        base = values.pop("base", "proposed")
-        if isinstance(values.get("start_from"), str):
-            values["start_from"] = _named("start_from", values["start_from"], named)
-        nested = {name: values.pop(name) for name in ("model", "training", "start_from") if name in values}
-        return _on_corpus(changed(_named("base", base, named), nested).but(**values), values.get("corpus", "any"))
-    except (yaml.YAMLError, UsageError, TypeError) as error:
-        raise UsageError(f"{path}: {' '.join(str(error).split())}") from None
-
-
-def _named(setting: str, name: object, named: dict[str, Row]) -> Row:
-    if not isinstance(name, str) or name not in named:
-        raise UsageError(f"{setting} is {name!r}, and must be one of {', '.join(named)}")
-    return named[name]
-
-
-def _on_corpus(row: Row, corpus: str) -> Row:
-    return replace(row, corpus=corpus, start_from=row.start_from and _on_corpus(row.start_from, corpus))

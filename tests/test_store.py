@@ -1,0 +1,188 @@
+"""Whether a row is done, and that no record is lost to another."""
+
+import shutil
+from dataclasses import dataclass
+
+import pytest
+from filelock import FileLock
+from made_up import captioning
+
+import veilcap
+from veilcap.errors import UsageError, VeilcapError
+from veilcap.models.checkpoints import SHIPPED, read_config, shipped_names
+from veilcap.studies import store
+from veilcap.studies.lab import PROFILES, Lab
+from veilcap.studies.records import read_record, write_record
+from veilcap.studies.rows import Job, changed, plain
+from veilcap.training import loop
+
+CALLS = []
+
+
+@dataclass(frozen=True)
+class Counted(Job):
+    """It only notes that it was measured."""
+
+    corpus: str = "any"
+    level: int = 1
+
+    def measure(self, bench):
+        CALLS.append((self.level, bench.seed))
+        return {"scores": {"level": self.level}}
+
+
+@pytest.fixture
+def lab(scenes, tmp_path):
+    def defined(row=None, **options):
+        CALLS.clear()
+        lab = Lab(**{"data_dir": scenes, "runs_dir": tmp_path} | options)
+        lab.define("counts", rows := dict.fromkeys(["first", "first-seed1"], row or Counted()), live=rows)
+        return lab
+
+    return defined
+
+
+def ran(lab):
+    """The runs that it makes, which must be those that it said were pending."""
+    pending = lab.pending()
+    lab.run()
+    assert len(pending) == len(CALLS)
+    return CALLS
+
+
+def test_a_row_runs_again_only_if_something_changed(lab, monkeypatch):
+    assert lab().pending() == dict.fromkeys(["counts/first", "counts/first-seed1"], "it has no record")
+    assert ran(lab(rows=("first",))) == [(1, 0)]
+    assert ran(lab()) == [(1, 1)]
+    assert ran(lab()) == []
+    assert ran(lab(seed=1)) == [(1, 2)]
+    assert ran(lab(rerun=True)) == [(1, 0), (1, 1)]
+    assert lab(Counted(level=2)).pending()["counts/first"] == "its record has other settings (level is 1, not 2)"
+    monkeypatch.setattr(Counted, "revision", 2)
+    assert ran(lab()) == [(1, 0), (1, 1)]
+
+
+def test_an_earlier_run_is_set_aside_and_comes_back(lab, tmp_path):
+    place = lab(rows=("first",)).run()[0]
+    earlier = place.read_bytes()
+    assert ran(lab(Counted(level=2), rows=("first",))) == [(2, 0)]
+    lines = veilcap.results(tmp_path)
+    assert lines.level.tolist() == [2, 1] and lines.row[0] == "first" and lines.row[1].startswith("first@")
+    assert veilcap.results(lab(Counted(level=2), profile="cpu", shown=store.gather(tmp_path))).level.tolist() == [2]
+    assert [path.name for path in veilcap.publish(tmp_path, tmp_path.with_name("published"))] == ["first.json"]
+    assert ran(lab(rows=("first",))) == [] and place.read_bytes() == earlier
+    assert sorted(veilcap.results(tmp_path).level) == [1, 2]
+
+
+def test_other_data_is_another_run(lab, scenes, tmp_path):
+    lab().run()
+    copy = shutil.copytree(scenes, tmp_path / "copy/scenes")
+    assert lab(data_dir=copy).pending() == {}
+    shutil.copy(*sorted(copy.glob("*.png"))[:2])
+    assert set(lab(data_dir=copy).pending().values()) == {"its record has other data"}
+
+
+def test_a_row_that_another_process_holds_is_left_for_last(lab, tmp_path, monkeypatch):
+    (folder := tmp_path / "demo/records/counts").mkdir(parents=True)
+    (other := FileLock(folder / ".first.lock")).acquire()
+    monkeypatch.setattr("time.sleep", lambda _: other.release())
+    assert ran(lab()) == [(1, 1), (1, 0)]
+
+
+def test_what_the_last_row_lacks_stops_the_first(lab, small_row, monkeypatch):
+    monkeypatch.delenv("VEILCAP_GLOVE", raising=False)
+    (both := lab()).define("captioning", {"last": small_row.but(glove="frozen")}, live=["last"])
+    assert "needs GloVe" in both.pending()["captioning/last"]
+    with pytest.raises(UsageError, match="needs GloVe"):
+        both.run()
+    assert CALLS == []
+
+
+def test_a_published_record_that_stands_for_a_run_is_left_in_the_runs_folder(lab, tmp_path, monkeypatch):
+    ours, *_ = veilcap.publish(lab().run(), tmp_path / "published")
+    monkeypatch.setattr(store, "PUBLISHED", tmp_path / "published")
+    assert ran(lab(runs_dir=tmp_path / "yours")) == []
+    assert (tmp_path / "yours/demo/records/counts/first.json").read_bytes() == ours.read_bytes()
+
+
+def test_an_edited_row_is_not_shown_with_the_published_record(tmp_path):
+    lab = Lab("cpu", runs_dir=tmp_path)
+    assert "sat" in set(veilcap.results(lab, study="victims").row)
+    lab.define("victims", {"sat": lab.row("victims", "sat").but(epochs=1)})
+    assert not [row for row in veilcap.results(lab, study="victims").row if row.startswith("sat")]
+
+
+def test_publishing_replaces_a_record_only_when_forced(tmp_path):
+    for name, level in (("first", 30), ("second", 31)):
+        write_record(tmp_path / f"{name}.json", captioning("mine", level))
+    write_record(tmp_path / "another.json", captioning("another", 9))
+    (target,) = veilcap.publish(tmp_path / "first.json", out := tmp_path.with_name("out"))
+    with pytest.raises(VeilcapError, match="other results; --force replaces it"):
+        veilcap.publish([tmp_path / "another.json", tmp_path / "second.json"], out)
+    with pytest.raises(VeilcapError, match="publish one of them"):
+        veilcap.publish(tmp_path, out, force=True)
+    assert list(target.parent.iterdir()) == [target] and target.read_bytes() == (tmp_path / "first.json").read_bytes()
+    veilcap.publish(tmp_path / "second.json", out, force=True)
+    assert target.read_bytes() == (tmp_path / "second.json").read_bytes()
+
+
+@pytest.mark.parametrize(("record", "cause"), [({"meteor": False}, "no METEOR"), ({"name": "../x"}, "plain name")])
+def test_a_record_that_cannot_be_published_is_named(tmp_path, record, cause):
+    write_record(tmp_path / "a.json", captioning(**{"name": "a", "level": 9} | record))
+    with pytest.raises(VeilcapError, match=cause):
+        veilcap.publish(tmp_path / "a.json", tmp_path / "out")
+
+
+def test_train_gives_no_run_the_name_of_another(scenes, tmp_path):
+    def trained(name, seed):
+        (tmp_path / f"{name}.yaml").write_text("epochs: 1")
+        record = veilcap.train(tmp_path / f"{name}.yaml", scenes, tmp_path / name, profile="demo", seed=seed)
+        return record["row"]
+
+    assert (trained("mine", 1), trained("mine-seed1", 0)) == ("mine-seed1", "mine-seed1-seed0")
+    assert trained("blocked", 1).startswith("blocked@")
+    lines = veilcap.results(tmp_path)
+    assert list(zip(lines.row, lines.seed, strict=True))[1:] == [("mine", 1), ("mine-seed1", 0)]
+
+
+@pytest.mark.parametrize("trained", ["none", "all"])
+def test_a_broken_test_photo_stops_training_before_its_first_step(scenes, small_row, tmp_path, monkeypatch, trained):
+    photo = max((copy := shutil.copytree(scenes, tmp_path / "data")).glob("*.png"))
+    photo.write_bytes(photo.read_bytes()[:-200])
+    monkeypatch.setattr(loop, "_optimiser", None)
+    with pytest.raises(VeilcapError, match=photo.name):
+        veilcap.train(small_row.but(trained=trained, regions="none"), copy, tmp_path / "run")
+
+
+def test_mending_the_test_split_keeps_the_training_and_both_records(scenes, small_row, tmp_path, monkeypatch):
+    photos = sorted((copy := shutil.copytree(scenes, tmp_path / "data")).glob("*.png"))
+    before = veilcap.train(small_row, copy, tmp_path / "run")
+    monkeypatch.setattr(loop, "_optimiser", None)
+    shutil.copy(photos[-2], photos[-1])
+    after = veilcap.train(small_row, copy, tmp_path / "run")
+    assert after["history"] == before["history"] and after["data"] != before["data"]
+    assert len(veilcap.results(tmp_path / "run")) == 2
+    shutil.copy(photos[0], photos[1])
+    with pytest.raises(UsageError, match="other data"):
+        veilcap.train(small_row, copy, tmp_path / "run")
+
+
+@pytest.mark.parametrize("profile", PROFILES)
+def test_every_rows_settings_survive_json(profile):
+    for row in Lab(profile).known.values():
+        assert changed(type(row)(), plain(row)) == row
+
+
+def test_every_row_of_the_cpu_profile_has_its_published_record_and_no_other_is_there(tmp_path):
+    lab, records = Lab("cpu", runs_dir=tmp_path), store.gather(store.PUBLISHED / "cpu")
+    assert {(path.parent.name, path.stem) for path in records} == set(lab.known)
+    lab.defined.update(lab.known)
+    assert lab.pending() == {}
+    assert not [path for path, record in records.items() if record["commit"].endswith("dirty")]
+
+
+def test_each_shipped_captioner_has_its_record():
+    assert {"default", "dual-stream"} <= set(shipped_names())
+    for name in shipped_names():
+        (path,) = store.PUBLISHED.glob(f"cpu/*/{name}.json")
+        assert not store.mismatch(read_record(path), read_config(SHIPPED / name)["origin"])
