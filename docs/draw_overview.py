@@ -3,10 +3,11 @@
 import warnings
 from pathlib import Path
 
+from veilcap.studies.figures.examples import gallery
+
 import veilcap
 from veilcap.data.samples import sample
 from veilcap.studies import style
-from veilcap.studies.figures.examples import gallery
 
 if __name__ == "__main__":
     style.use()
