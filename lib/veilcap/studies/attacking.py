@@ -13,14 +13,13 @@ from statistics import fmean
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 
 from veilcap.attacks.channels import HALVED, JPEG
 from veilcap.attacks.control import with_noise
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
 from veilcap.attacks.optimisers import Attempt, attack
-from veilcap.attacks.victims import Victim, load_victim
+from veilcap.attacks.victims import OwnVictim, Victim, load_victim
 from veilcap.attacks.wordlists import MEANINGLESS, similar
 from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words
@@ -56,7 +55,7 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
     victim = load_victim(bench.trained(cell.trained, cell.victim) if cell.trained else cell.victim, bench.device)
     partial = bench.folder / f"{name}-{digest(bench.identity(cell))}.json"
     done: Record = json.loads(partial.read_bytes()) if partial.exists() else {"seconds": 0.0, "photos": []}
-    size, loss = _batch_size(cell, bench.device), resolve(cell.loss) if cell.loss else None
+    size, loss = _batch_size(cell, victim), resolve(cell.loss) if cell.loss else None
     trials = islice(_trials(cell, victim, bench, size), len(done["photos"]), None)
     while batch := list(islice(trials, size)):
         started, goals = time.monotonic(), [trial.goal for trial in batch]
@@ -90,10 +89,10 @@ def summarise(photos: list[Record]) -> dict[str, Any]:
     return {"count": len(photos), **means(photos), "readings": readings}
 
 
-def _batch_size(cell: Cell, device: torch.device) -> int:
-    if cell.trained is None:  # a hub model
+def _batch_size(cell: Cell, victim: Victim) -> int:
+    if not isinstance(victim, OwnVictim):
         return 1
-    if device.type == "cuda":
+    if victim.device.type == "cuda":
         return 50
     if cell.attack.survive:  # with several channels, a batch would go backward for its photos that held too
         return 1
