@@ -15,7 +15,8 @@ DELIMITERS = ",;\t|"
 ROWS_ABOVE_HEADER = 30
 UNICODE = "utf-8 utf-8-sig utf-16 utf-16-le utf-16-be utf-32 utf-32-le utf-32-be"
 CODE_PAGES = "cp1250 cp1251 cp1252 cp1253 cp1254 cp1255 cp1256 cp874 cp932 cp949 gb18030 big5 euc-jp koi8-r cp866"
-_PRIOR = b"\na dog runs on the grass"  # counted with the file, so that a lone "à" in a short one is not Cyrillic
+# The detector weighs this with the file, so that a lone "à" in a short one is not taken for Cyrillic.
+_PRIOR = b"\nthe dog is running on the grass with the other dogs in the park"
 
 
 def read_text(path: str | Path) -> str:
@@ -24,7 +25,7 @@ def read_text(path: str | Path) -> str:
 
     try:
         content = Path(path).read_bytes()
-        sample = content if b"\0" in content else content + _PRIOR  # it is not UTF-16
+        sample = content if b"\0" in content else content + _PRIOR  # which would spoil UTF-16
         found = chardet.detect(sample, include_encodings=f"{UNICODE} {CODE_PAGES}".split(), max_bytes=len(sample))
         return io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "undefined").read()
     except OSError as error:
