@@ -56,14 +56,16 @@ SURVIVE = {"": (SAVED,), "jpeg": (Channel(quality=85, scale=0.75, longest=1600),
 class Canvas:
     """One photo under attack. A change is (3, h, w) in grey levels, and no finer than the victim can see.
 
-    Encrypted regions and transparent pixels stay as they are, and a grey photo stays grey.
+    Encrypted regions and transparent pixels stay as they are, and a grey photo stays grey. The victim squashes the
+    photo to a square of `size` or, with `shorter`, scales its shorter side to that and crops the centre.
     """
 
-    def __init__(self, photo: Photo, size: int, device: torch.device, planes: bool = False) -> None:
+    def __init__(self, photo: Photo, size: int, device: torch.device, planes: bool = False, shorter: int = 0) -> None:
         self.pixels, self.size, self.device = photo.rgb, size, device
         self.height, self.width = self.pixels.shape[:2]
-        self.shape = (3, min(self.height, size), min(self.width, size))
-        self.image, self.free, self.planes = to_image(self.pixels, size).to(device), photo.outside, None
+        self.frame = [shorter * side // min(self.height, self.width) or size for side in (self.height, self.width)]
+        self.shape = (3, min(self.height, self.frame[0]), min(self.width, self.frame[1]))
+        self.image, self.free, self.planes = self._framed(self.pixels), photo.outside, None
         self.is_grey = not ((self.pixels[..., 1:] != self.pixels[..., :1]).any(2) & self.free).any()
         if planes and photo.is_complex:
             # What DRPE's two pictures add to the visible one.
@@ -90,23 +92,28 @@ class Canvas:
         """The victim's image of `pixels` after the channel, with a gradient to the change that painted them."""
         # Scaling up and down again would blur the gradient twice, and a blurred step is a longer way to the goal.
         smooth = self._shrunk(change, self._mask, channel)
-        image = to_image(channel(pixels), self.size).to(self.device)
-        return self._with_planes(image + (smooth - smooth.detach()), channel)
+        return self._with_planes(self._framed(channel(pixels)) + (smooth - smooth.detach()), channel)
 
     def added(self, change: Tensor) -> Tensor:
         """The victim's image of the photo with the change added as floats, which is all that paper 2 looks at."""
         return self._with_planes(self.image + self._shrunk(change, self._fine_mask, SAVED), SAVED)
+
+    def _framed(self, pixels: np.ndarray) -> Tensor:
+        if self.frame == [self.size, self.size]:
+            return to_image(pixels, self.size).to(self.device)
+        return resize(torch.tensor(pixels).permute(2, 0, 1)[None] / 255, *self.frame)[0].to(self.device)
 
     def _allowed(self, change: Tensor) -> Tensor:
         return change.mean(0).expand_as(change) if self.is_grey else change
 
     def _shrunk(self, change: Tensor, mask: Tensor, channel: Channel) -> Tensor:
         smooth = channel.likeness(resize(self._allowed(change)[None], *mask.shape[2:]) * mask, self.height, self.width)
-        return resize(smooth, self.size, self.size)[0] / 255
+        return resize(smooth, *self.frame)[0] / 255
 
     def _with_planes(self, image: Tensor, channel: Channel) -> Tensor:
         if self.planes is None:
-            return image
+            top, left = ((side - self.size) // 2 for side in self.frame)
+            return image[:, top : top + self.size, left : left + self.size]
         return image.repeat(2, 1, 1) + (self.planes if channel == SAVED else 0)  # sharing strips the planes
 
 

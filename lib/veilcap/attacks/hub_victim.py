@@ -1,4 +1,4 @@
-"""An image-to-text model from the hub as a victim: a chat model that reads one square picture, such as SmolVLM."""
+"""An image-to-text model from the hub as a victim: a chat model such as SmolVLM or LLaVA, or a plain captioner."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 from torchvision.transforms import Normalize
 
+from veilcap.attacks.channels import Canvas
 from veilcap.attacks.victims import Tokens, Victim
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.hub import quietly
@@ -16,42 +17,59 @@ from veilcap.photos import Photo
 
 PROMPT = "Describe this photo in one short sentence."
 MAX_NEW_TOKENS = 30
+TOLERANCE = 0.01  # between our image and the processor's, on average, with pixels in 0..1
+PLAIN = {"blip": "input_ids", "git": "input_ids", "vision-encoder-decoder": "decoder_input_ids"}  # what takes the words
 
 
 class HubVictim(Victim):
-    """`read` goes through the model's own processor and `generate`. Its memory is the picture's embedded tokens."""
+    """`read` goes through the model's own processor and `generate`.
+
+    A chat model's memory is the picture's embedded tokens. A plain captioner has no prompt, and keeps the image.
+    """
 
     def __init__(self, name: str, device: torch.device) -> None:
-        from transformers import AutoModelForImageTextToText, AutoProcessor
+        from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
         try:
             with quietly():
-                self.processor = AutoProcessor.from_pretrained(name)
                 network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+                self.plain = PLAIN.get(network.config.model_type, "")
+                self.processor = (AutoImageProcessor if self.plain else AutoProcessor).from_pretrained(name)
+                self.tokenizer = getattr(self.processor, "tokenizer", None) or AutoTokenizer.from_pretrained(name)
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise UsageError(f"{name}: no checkpoint, nor an image-to-text model on the hub: {cause}") from error
         self.network: Any = network
         self.model = self.network.to(device).eval().requires_grad_(False)
-        self.tokenizer, pictures = self.processor.tokenizer, self.processor.image_processor
-        pictures.do_image_splitting = False  # its default of 13 to 17 tiles costs as many times more
         try:
-            turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}
-            self.prompt = self.processor.apply_chat_template([turn], add_generation_prompt=True)
-            wide, tall = (self._inputs(np.zeros((*shape, 3), np.uint8)) for shape in ((64, 96), (96, 64)))
-            self.ids, self.shape = wide["input_ids"], wide["pixel_values"].shape
-            self.slots = self.ids == self.network.config.image_token_id
-            self.size = self.shape[-1]
-            if tall["pixel_values"].shape != self.shape or self.shape.numel() != 3 * self.size**2:
-                raise ValueError("its pictures are not one square")
-        except (AttributeError, KeyError, ValueError) as error:
-            raise VeilcapError(f"{name}: is not a chat model that reads one square picture ({error})") from error
+            self._prepare(getattr(self.processor, "image_processor", self.processor))
+        except (AttributeError, KeyError, TypeError, ValueError) as error:
+            kinds = "BLIP, GIT, an encoder-decoder, or a chat model that reads one square picture"
+            raise VeilcapError(f"{name}: the model must be {kinds} ({' '.join(str(error).split()):.160})") from error
+
+    def _prepare(self, pictures: Any) -> None:
+        """Learn what the model is given, and make sure that an attack would see the same."""
+        pictures.do_image_splitting = False  # its default of 13 to 17 tiles costs as many times more
+        turn = {"role": "user", "content": [{"type": "image"}, {"type": "text", "text": PROMPT}]}
+        self.prompt = "" if self.plain else self.processor.apply_chat_template([turn], add_generation_prompt=True)
         self.normalise = Normalize(pictures.image_mean, pictures.image_std)
-        ends = self.network.generation_config.eos_token_id
-        self.end = ends[0] if isinstance(ends, list) else ends
+        self.shorter = (getattr(pictures, "do_center_crop", False) and pictures.size.get("shortest_edge")) or 0
+        y, x = np.indices((128, 256), np.uint8)
+        ramps = np.dstack([x, 2 * y, 255 - x // 2 - y])  # all filters resize them alike, and any other step shows
+        for picture in (ramps, ramps.swapaxes(0, 1)):
+            inputs = self._inputs(picture)
+            self.shape, self.size = inputs["pixel_values"].shape, inputs["pixel_values"].shape[-1]
+            ours = Canvas(Photo(picture), self.size, self.device, shorter=self.shorter).clean
+            theirs, limit = inputs["pixel_values"].flatten(), TOLERANCE / max(pictures.image_std)
+            if len(theirs) != ours.numel() or (self.normalise(ours).flatten() - theirs).abs().mean() > limit:
+                raise ValueError("its processor prepares a picture in a way that an attack cannot follow")
+        self.ids = self._generate(1, 1, **inputs)[None, :-1] if self.plain else inputs["input_ids"]
+        self.slots = self.ids == (-1 if self.plain else self.network.config.image_token_id)
+        config, ends = self.network.config, self.network.generation_config.eos_token_id
+        self.end = config.text_config.sep_token_id if config.model_type == "blip" else int(np.ravel(ends)[0])
 
     def tokenise(self, text: str) -> list[int]:
-        tokens = self._tokens(text.strip() if self.prompt[-1].isspace() else f" {text.strip()}")
+        tokens = self._tokens(f" {text.strip()}" if self.prompt[-1:].strip() else text.strip())
         if len(tokens) >= MAX_NEW_TOKENS:
             raise UsageError(f"the model says at most {MAX_NEW_TOKENS - 1} tokens, and {text!r} has {len(tokens)}")
         return [*tokens, self.end]
@@ -64,35 +82,47 @@ class HubVictim(Victim):
 
     def encode(self, images: Tensor) -> Tensor:
         values = self.normalise(images).reshape(-1, *self.shape[1:])
+        if self.plain:
+            return values
         features = self.network.get_image_features(pixel_values=values)
         features = getattr(features, "pooler_output", features)
         return torch.stack(list(features)).reshape(len(images), int(self.slots.sum()), -1)
 
     def score(self, memory: Tensor, captions: Sequence[Tokens]) -> list[Tensor]:
-        inputs = ((self._embedded(one, said[:-1]), len(said)) for one, said in zip(memory, captions, strict=True))
-        outputs = (self.network(inputs_embeds=each, logits_to_keep=n, use_cache=False) for each, n in inputs)
-        return [output.logits[0].log_softmax(-1) for output in outputs]
+        scores = []
+        for picture, caption in zip(memory, captions, strict=True):
+            kept = {} if self.plain else {"logits_to_keep": len(caption)}
+            logits = self.network(**self._given(picture, caption[:-1]), **kept, use_cache=False).logits
+            scores.append(logits[0, -len(caption) :].log_softmax(-1))
+        return scores
 
     @torch.no_grad()
     def generate(self, memory: Tensor, beam: int) -> list[list[int]]:
-        return [self._generate(beam, inputs_embeds=self._embedded(picture, [])).tolist() for picture in memory]
+        if self.plain:
+            return [self._generate(beam, pixel_values=image[None])[self.ids.shape[1] :].tolist() for image in memory]
+        return [self._generate(beam, **self._given(picture, [])).tolist() for picture in memory]
 
     @torch.no_grad()
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
         outputs = (self._generate(beam, **self._inputs(photo.rgb)) for photo in photos)
         return [self.text(output[self.ids.shape[1] :].tolist()) for output in outputs]
 
-    def _generate(self, beam: int, **inputs: Tensor) -> Tensor:
+    def _generate(self, beam: int, length: int = MAX_NEW_TOKENS, **inputs: Any) -> Tensor:
         with quietly():
-            return self.network.generate(**inputs, num_beams=beam, do_sample=False, max_new_tokens=MAX_NEW_TOKENS)[0]
+            return self.network.generate(**inputs, num_beams=beam, do_sample=False, max_new_tokens=length)[0]
 
     def _inputs(self, picture: np.ndarray) -> Any:
-        return self.processor(text=self.prompt, images=[Image.fromarray(picture)], return_tensors="pt").to(self.device)
+        text = {} if self.plain else {"text": self.prompt}
+        return self.processor(**text, images=[Image.fromarray(picture)], return_tensors="pt").to(self.device)
 
-    def _embedded(self, picture: Tensor, said: Tokens) -> Tensor:
+    def _given(self, picture: Tensor, said: Tokens) -> dict[str, Tensor]:
+        """The network's inputs for one photo's memory and the tokens said so far."""
+        tokens = self.ids.new_tensor([said])
+        if self.plain:
+            return {"pixel_values": picture[None], self.plain: torch.cat([self.ids, tokens], 1)}
         embed = self.network.get_input_embeddings()
         prompt = embed(self.ids).masked_scatter(self.slots[..., None], picture)
-        return torch.cat([prompt, embed(torch.tensor([said], dtype=torch.long, device=self.device))], 1)
+        return {"inputs_embeds": torch.cat([prompt, embed(tokens)], 1)}
 
     def _tokens(self, text: str) -> list[int]:
         return list(self.tokenizer.encode(text, add_special_tokens=False, split_special_tokens=True))

@@ -71,7 +71,7 @@ def attack(victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], setti
     """Attack a batch of photos of any sizes, each with its own goal. Only rounding depends on the batch."""
     for goal in goals:
         goal.check(victim)
-    canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes) for photo in photos]
+    canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes, victim.shorter) for photo in photos]
     with evaluating(victim.model), torch.enable_grad():
         with torch.no_grad():
             memory = victim.encode(stacked([canvas.clean for canvas in canvases]))

@@ -25,6 +25,7 @@ Tokens = Sequence[int]
 class Victim(Protocol):
     model: nn.Module
     size: int  # of the square that it squashes photos to
+    shorter: int = 0  # if it crops that square from the centre instead: the side that it first scales the shorter to
     never_said: Sequence[int] = ()
     reads_planes: bool = False  # whether it takes DRPE's two pictures
 
