@@ -36,7 +36,7 @@ def test_every_way_of_saving_gives_the_same_rows(tmp_path, form):
 @pytest.mark.parametrize(
     ("encoding", "text"),
     [
-        *(("cp1252", text) for text in ["un chien à la plage", "la città è bella", "the dog’s ball", "a €5 note", "piñata"]),
+        *(("cp1252", text) for text in ["un chien à la plage", "la città è bella", "it’s", "a €5 note", "piñata"]),
         ("cp1251", "кот спит на окне"),
         ("shift_jis", "ねこがねている"),
         ("gbk", "一只小狗在草地上跑"),

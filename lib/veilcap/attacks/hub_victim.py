@@ -35,7 +35,7 @@ class HubVictim(Victim):
                 network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
                 self.plain = PLAIN.get(network.config.model_type, "")
                 self.processor = (AutoImageProcessor if self.plain else AutoProcessor).from_pretrained(name)
-                self.tokenizer = getattr(self.processor, "tokenizer", None) or AutoTokenizer.from_pretrained(name)
+                self.tokenizer: Any = getattr(self.processor, "tokenizer", None) or AutoTokenizer.from_pretrained(name)
         except (OSError, ValueError) as error:
             cause = str(error).strip().splitlines()[0]
             raise UsageError(f"{name}: no checkpoint, nor an image-to-text model on the hub: {cause}") from error
@@ -115,7 +115,7 @@ class HubVictim(Victim):
         text = {} if self.plain else {"text": self.prompt}
         return self.processor(**text, images=[Image.fromarray(picture)], return_tensors="pt").to(self.device)
 
-    def _given(self, picture: Tensor, said: Tokens) -> dict[str, Tensor]:
+    def _given(self, picture: Tensor, said: Tokens) -> dict[str, Any]:
         """The network's inputs for one photo's memory and the tokens said so far."""
         tokens = self.ids.new_tensor([said])
         if self.plain:
