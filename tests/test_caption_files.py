@@ -27,6 +27,8 @@ SAVED = {
     "other marks": {"a.jpg": ["<start> a wet dog <end> <pad> <pad>", "[CLS] a dog runs [SEP]"]},
     "tokens": {"a.jpg": [["<sos>", "a", "wet", "dog", "<eos>"], ["a", "dog", "runs"]]},
     "one list of tokens": [{"image": "a.jpg", "caption": text.split()} for text in BOTH],
+    "marks before a stop": {"a.jpg": ["<startseq> a wet dog <end> .", "a dog runs<|im_end|>"]},
+    "beside a confidence": "image,caption_conf,caption_date,text\na.jpg,0.9,2020,a wet dog\na.jpg,0.8,2021,a dog runs",
     "neuraltalk2": [{"file_path": "a.jpg", "id": 7, "captions": BOTH}],
     "Karpathy's tokens": {"images": [{"filename": "a.jpg", "sentences": [{"tokens": text.split()} for text in BOTH]}]},
     "pycocoevalcap": {"a.jpg": [{"image_id": 1, "caption": text} for text in BOTH]},
@@ -65,6 +67,8 @@ def test_a_caption_cut_at_its_comma_is_pointed_out(tmp_path, row):
     ("content", "message"),
     [
         ("image,comment,caption_en\na.jpg,seen,a dog", "'comment' or 'caption_en'"),
+        ("image,comment,caption_translated_en\na.jpg,seen,a dog", "'comment' or 'caption_translated_en'"),
+        ("image,ref1,ref2,comments\na.jpg,a dog,a cat,seen", "'ref2' or 'comments'"),
         ([{"image": "a.jpg", "comment": "seen", "description": "a dog"}], "'comment' or 'description'"),
         ("image,caption_en,caption_de\na.jpg,a dog,ein Hund", "'caption_en' or 'caption_de'"),
         ('{"a.jpg": "a dog", "b.jpg": "a cat", "a.jpg": "a pup"}', r"'a\.jpg' stands twice"),
@@ -80,3 +84,15 @@ def test_an_ambiguous_file_is_refused_with_its_cause(tmp_path, content, message)
 @pytest.mark.parametrize("text", ["बिल्ली पानी पीती है", "แมว กิน น้ำ", "قِطَّة نائمة", "می\u200cخوابد گربه", "t-shirt 's"])
 def test_marks_stay_in_their_words(text):
     assert words(f"{text}!") == text.split()
+
+
+@pytest.mark.parametrize(
+    ("content", "text"),
+    [
+        ({"a.jpg": ["Two", "dogs", "play"]}, "Two dogs play"),
+        ('{"image": "a.jpg", "caption": "a dog", "caption": "a dog"}', "a dog"),
+        ("""image\tcaptions\na.jpg\t['it says "go" "now"']""", 'it says "go" "now"'),
+    ],
+)
+def test_one_caption_stays_one_caption(tmp_path, content, text):
+    assert read(tmp_path, content) == [("a.jpg", text)]

@@ -1,6 +1,7 @@
 import pytest
 
 from veilcap.errors import VeilcapError
+from veilcap.progress import log
 from veilcap.tabular import read_table, read_text
 
 COLUMNS = {"file": ["file", "image name"], "caption": ["caption"], "split": ["split"]}
@@ -50,6 +51,14 @@ def test_a_short_file_in_a_code_page_is_read_rightly(tmp_path, encoding, text, o
     table = f"image,caption\na.jpg,{text}\n{others}"
     (tmp_path / "t.csv").write_bytes(table.encode(encoding))
     assert read_text(tmp_path / "t.csv") == table
+
+
+def test_a_guessed_code_page_is_named_with_a_word_to_check(tmp_path, monkeypatch):
+    said = []
+    monkeypatch.setattr(log, "warning", lambda text, *values: said.append(text % values))
+    for encoding in ("utf-8", "cp1251"):
+        assert read(tmp_path, "file,caption\na.jpg,кот спит на окне".encode(encoding))[0][1]["caption"][:3] == "кот"
+    assert len(said) == 1 and "1251, which gives 'кот'" in said[0]
 
 
 def test_line_numbers_are_an_editors(tmp_path):

@@ -9,6 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from veilcap.errors import VeilcapError
+from veilcap.progress import log
 
 Rows = list[tuple[int, list[str]]]  # each with the number of its first line
 DELIMITERS = ",;\t|"
@@ -27,11 +28,14 @@ def read_text(path: str | Path) -> str:
         content = Path(path).read_bytes()
         sample = content if b"\0" in content else content + _PRIOR  # which would spoil UTF-16
         found = chardet.detect(sample, include_encodings=f"{UNICODE} {CODE_PAGES}".split(), max_bytes=len(sample))
-        return io.TextIOWrapper(io.BytesIO(content), found["encoding"] or "undefined").read()
+        text = io.TextIOWrapper(io.BytesIO(content), encoding := found["encoding"] or "undefined").read()
     except OSError as error:
         raise VeilcapError(f"{path}: {error.strerror}") from None
     except UnicodeError:
         raise VeilcapError(f"{path}: not a text file; save it as UTF-8 text (from a spreadsheet, as CSV)") from None
+    if "utf" not in encoding.lower() and (word := re.search(r"\w{0,9}[^\0-\x7f]\w{0,9}", text)):
+        log.warning("%s: read as %s, which gives %r; if that is wrong, save it as UTF-8", path, encoding, word[0])
+    return text
 
 
 def heading(text: str) -> str:

@@ -16,7 +16,8 @@ from veilcap.tabular import Rows, heading, read_text, split_table
 
 NAMES = tomllib.loads(Path(__file__).with_name("names.toml").read_text("utf-8"))
 _COLUMNS = NAMES["columns"] | {"result": NAMES["columns"]["result"] + NAMES["columns"]["caption"]}
-_MARKS = re.compile(rf"^(({NAMES['marks']}) ?)+|(?=[<[e])(({NAMES['marks']}) ?)+$", re.IGNORECASE)
+_MARKS = re.compile(rf"^(({NAMES['marks']}) ?)+|(?=[<[e])(({NAMES['marks']}) ?)+\.?$", re.IGNORECASE)
+_QUOTED = re.compile(r"""('(?:\\.|[^'\\])*'|"(?:\\.|[^"\\])*")(\s+(?=['"]))?""")  # and any space before the next
 _TOKEN_ROW = re.compile(r"^ *([^\t\n,;]+?\.\w+(?=#\d|\t)|[^\s,;]+(?=#\d))(?:#\d+)?(?:[ \t]+(.*))?$", re.MULTILINE)
 _BAR_HEADER = re.compile(r"^\s*image_name *\| *comment_number *\| *comment *\n", re.MULTILINE | re.IGNORECASE)
 _BAR_ROW = re.compile(r" *([^|]+)\| *\d+ *[| ](.*)")  # one row of the published file lacks its second bar
@@ -89,7 +90,7 @@ def _from_json_file(path: Path, text: str, kind: str) -> Iterator[Caption]:
     def once(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         entry: dict[str, Any] = {}
         for key, value in pairs:
-            if entry.setdefault(key, value) is not value:
+            if entry.setdefault(key, value) != value:
                 raise VeilcapError(f"{path}: the key {key!r} stands twice in one object; put its values in one list")
         return entry
 
@@ -157,7 +158,9 @@ def _texts(what: str, value: Any, kind: str) -> list[str]:
     """The captions in a text, a list of texts or of tokens, a cell that spells such a list, or an object's keys."""
     if isinstance(value, str) and re.match(r"""\s*\[[\[{\s]*['"]""", value):
         with suppress(ValueError, SyntaxError, TypeError):  # NumPy writes its lists without commas
-            return _texts(what, ast.literal_eval(re.sub(r"""(['"])\s+(['"])""", r"\1,\2", value.strip())), kind)
+            return _texts(
+                what, ast.literal_eval(_QUOTED.sub(lambda it: it[1] + "," * bool(it[2]), value.strip())), kind
+            )
     if isinstance(value, str):
         return [_MARKS.sub("", " ".join(value.split())).rstrip()]
     if isinstance(value, Mapping) and (keys := [list(value)[at] for at in _columns(tuple(value), kind)]):
@@ -167,7 +170,7 @@ def _texts(what: str, value: Any, kind: str) -> list[str]:
         return [text for key in filled for text in _texts(what, [value[key]] if key == "tokens" else value[key], kind)]
     if not isinstance(value, Sequence):
         raise VeilcapError(f"{what} is missing or is not text")
-    if _are_tokens(value) and len(value) > 2 and any(_MARKS.match(word) or word in ("a", "the") for word in value):
+    if _are_tokens(value) and len(value) > 2 and all(word.isascii() for word in value):  # other scripts may lack spaces
         value = [value]
     return [text for each in value for text in _texts(what, " ".join(each) if _are_tokens(each) else each, kind)]
 
