@@ -4,10 +4,10 @@ import pytest
 import torch
 from torch import nn
 
-from veilcap.models.frozen import SMALLEST_BATCH, speed_up
+from veilcap.models.frozen import speed_up
 
 
-@pytest.mark.parametrize("count", [1, SMALLEST_BATCH, 23])
+@pytest.mark.parametrize("count", [1, 10, 23])
 @pytest.mark.parametrize(
     ("channels", "size", "stride", "height", "width"),
     [(3, 7, 2, 32, 33), (8, 3, 1, 8, 12), (64, 3, 1, 7, 5), (16, 3, 1, 1, 1), (8, 3, 2, 9, 8), (8, 1, 1, 4, 4)],
@@ -32,7 +32,7 @@ def test_a_sped_up_network_gives_the_same_values_and_gradients(count, channels, 
 def both(convolution):
     plain = nn.Sequential(convolution, nn.BatchNorm2d(convolution.out_channels), nn.ReLU(inplace=True))
     speed_up(fast := copy.deepcopy(plain.eval().requires_grad_(False)))
-    return plain, fast, torch.randn(SMALLEST_BATCH, 8, 9, 9, requires_grad=True)
+    return plain, fast, torch.randn(10, 8, 9, 9, requires_grad=True)
 
 
 @pytest.mark.parametrize("changes", [{}, {"padding": 0}, {"dilation": 2}, {"groups": 2}, {"out_channels": 16}])
