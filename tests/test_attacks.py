@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from veilcap.attacks.channels import JPEG, SAVED, Canvas
-from veilcap.attacks.control import with_noise
+from veilcap.attacks.channels import JPEG, SAVED, Canvas, with_noise
 from veilcap.attacks.goals import MARGIN, RAISE, Add, Embed, Hide, Say, Scramble, pair_scores, stutter_loss
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim, load_victim

@@ -9,6 +9,7 @@ from made_up import captioning, cell, stored
 
 import veilcap
 from veilcap.evaluation.intervals import wilson
+from veilcap.studies.attacking import summarise
 from veilcap.studies.estimates import estimate, estimates, gaps
 from veilcap.studies.rows import Row
 from veilcap.studies.store import PUBLISHED
@@ -143,3 +144,8 @@ def test_a_users_text_stays_text():
     assert r"| a\_b\|\$x^\$\<i\> [x]\(y) |" in table.markdown()
     assert r"a\_b$|$\$x\textasciicircum{}\$$<$i$>$ {[}x{]}(y) &" in table.latex()
     assert "<i>" not in table._repr_html_() and "-0.9 [-1.4,&nbsp;+0.2]" in table._repr_html_()
+
+
+def test_a_measure_that_the_first_photo_lacks_is_still_summarised():
+    photos = [{"psnr": psnr, "target": None, "readings": {}} for psnr in (None, 40, 50)]  # None if nothing changed
+    assert summarise(photos) == {"count": 3, "psnr": 45, "readings": {}}

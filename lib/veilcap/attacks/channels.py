@@ -4,6 +4,7 @@ Going forward, each of these is really done. Going backward, a smooth likeness o
 """
 
 import io
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -108,6 +109,21 @@ class Canvas:
         if self.planes is None:
             return image
         return image.repeat(2, 1, 1) + (self.planes if channel == SAVED else 0)  # sharing strips the planes
+
+
+def with_noise(original: np.ndarray, changed: np.ndarray, size: int) -> np.ndarray:
+    """The control that every attack is set against: a change of the same size that knows nothing of the victim.
+
+    It is the perturbation's own values, shuffled and with random signs.
+    Like the perturbation, it is no finer than the victim's `size`: finer noise would be averaged away.
+    """
+    lots, change = np.random.default_rng(0), changed.astype(np.float32) - original
+    shape = (*np.minimum(change.shape[:2], size), 3)
+    coarse = lots.permutation(change.ravel())[: math.prod(shape)].reshape(shape) * lots.choice([-1, 1], shape)
+    noise = resize(torch.from_numpy(coarse).permute(2, 0, 1)[None], *change.shape[:2])[0].permute(1, 2, 0).numpy()
+    noise = np.rint(noise * np.linalg.norm(change) / (np.linalg.norm(noise) or 1))
+    outside = (original + noise < 0) | (original + noise > 255)
+    return (original + np.where(outside, -noise, noise)).clip(0, 255).astype(np.uint8)
 
 
 def _at_most(images: Tensor, height: int, width: int) -> Tensor:

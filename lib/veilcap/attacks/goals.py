@@ -28,8 +28,7 @@ class Goal(ABC):
     @abstractmethod
     def met(self, caption: str) -> bool: ...
 
-    @abstractmethod
-    def check(self, victim: Victim) -> None:
+    def check(self, victim: Victim) -> None:  # noqa: B027 (a goal may name none)
         """Raise UsageError if the goal names a word that the victim does not know."""
 
     @abstractmethod
@@ -158,9 +157,8 @@ class Embed(Goal):
         """Eq. 14."""
         target, own = victim.tokenise(self.sentence)[:-1], _columns(scores, self.keywords, victim)
         keywords = (-own.amax(0) + self.mean_term * own.mean(0)).sum()
-        return (
-            -pair_scores(scores[: max(len(scores) - 1, 1)], target).amax(1).sum() + self.beta * len(target) * keywords
-        )
+        pairs = pair_scores(scores[: max(len(scores) - 1, 1)], target)
+        return -pairs.amax(1).sum() + self.beta * len(target) * keywords
 
     def simpler(self, victim: Victim, memory: Tensor) -> Goal:
         """Put each keyword where the victim finds the sentence likeliest, and have that said."""
@@ -169,9 +167,8 @@ class Embed(Goal):
             options = [[*said[:place], keyword, *said[place:]] for place in range(len(said) + 1)]
             scripts = [victim.tokenise(" ".join(option)) for option in options]
             scores = victim.score(memory.expand(len(scripts), *memory.shape[1:]), scripts)
-            said = options[
-                int(torch.stack([_along(*pair).sum() for pair in zip(scores, scripts, strict=True)]).argmax())
-            ]
+            likelihoods = torch.stack([_along(*pair).sum() for pair in zip(scores, scripts, strict=True)])
+            said = options[int(likelihoods.argmax())]
         return Say(" ".join(said))
 
     def _absent(self) -> list[str]:
@@ -212,9 +209,6 @@ class Scramble(Goal):
 
     def met(self, caption: str) -> bool:
         return not set(meaningful(caption)) & set(meaningful(self.clean))
-
-    def check(self, victim: Victim) -> None:
-        pass  # it names no word
 
     def given(self, clean: str) -> Goal:
         return replace(self, clean=clean)

@@ -11,7 +11,7 @@ from torch import Tensor
 from veilcap.attacks.channels import SURVIVE, Canvas, Channel
 from veilcap.attacks.goals import Goal, stutter_loss
 from veilcap.attacks.victims import OwnVictim, Victim
-from veilcap.errors import UsageError, check_choices
+from veilcap.errors import UsageError, check_choices, check_limits
 from veilcap.models.captioner import evaluating
 from veilcap.models.encoder import resize, stacked
 from veilcap.photos import Photo
@@ -43,11 +43,7 @@ class AttackSettings:
     def __post_init__(self) -> None:
         check_choices(self, CHOICES)
         object.__setattr__(self, "steps", self.steps or STEPS[self.method])
-        for name in ("steps", "beam", "bound"):
-            if getattr(self, name) < 1:
-                raise UsageError(f"{name} is {getattr(self, name)}, and must be at least 1")
-        if self.bound > 255:
-            raise UsageError(f"bound is {self.bound}, and must be at most 255")
+        check_limits(steps=self.steps, beam=self.beam, bound=self.bound)
         if self.survive and self.method == "paper":
             raise UsageError("the paper's method knows nothing of JPEG: leave out either it or survive")
         if self.bound != AttackSettings.bound and self.method == "paper":
@@ -104,6 +100,7 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
     offsets = [torch.zeros_like(start, requires_grad=True) for start in starts]
     optimiser = torch.optim.Adam(offsets, settings.rate)
     scripts = [attempt.goal.script(victim) if settings.follow == "target" else None for attempt in attempts]
+    beam = settings.beam if settings.follow == "beam" else 1
 
     def changes() -> list[Tensor]:
         moved = ((torch.tanh(start + offset) + 1) * 128 - 0.5 for start, offset in zip(starts, offsets, strict=True))
@@ -112,9 +109,7 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
     for _ in track(range(settings.steps), "attacking", settings.steps):
         now = changes()
         memory = victim.encode(stacked([canvas.added(change) for canvas, change in zip(canvases, now, strict=True)]))
-        own = (
-            [] if all(scripts) else victim.generate(memory.detach(), settings.beam if settings.follow == "beam" else 1)
-        )
+        own = [] if all(scripts) else victim.generate(memory.detach(), beam)
         captions = [script or own[index] for index, script in enumerate(scripts)]
         losses = torch.stack(
             [

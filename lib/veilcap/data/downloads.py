@@ -2,7 +2,6 @@
 
 import hashlib
 import tomllib
-from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from zipfile import ZipFile
@@ -15,7 +14,7 @@ from veilcap.files import cache_dir
 from veilcap.progress import track
 
 ARCHIVES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
-SIZES = {name: sum(archive["size"] for archive in archives) for name, archives in ARCHIVES.items()}
+MEGABYTES = {name: round(sum(archive["size"] for archive in archives) / 1e6) for name, archives in ARCHIVES.items()}
 SECONDS_OF_SILENCE = 60
 _CHUNK = 1 << 16
 
@@ -28,9 +27,6 @@ def fetch(name: str, folder: str | Path | None = None) -> Path:
             with FileLock(folder / ".fetch.lock"):  # which makes the folder
                 _unpack(folder, **archive)
     return folder
-
-
-fetch_flickr8k, fetch_glove = partial(fetch, "flickr8k"), partial(fetch, "glove")
 
 
 def _unpack(folder: Path, url: str, size: int, checksum: str, wanted: list[str]) -> None:

@@ -25,20 +25,18 @@ def aggregate(photos: Runs) -> dict[str, Any]:
     return {m: None if any(s[m] is None for s in scores) else sum(s[m] for s in scores) / len(scores) for m in METRICS}
 
 
-def bootstrap(photos: Runs, resamples: int = RESAMPLES, seed: int = 0) -> dict[str, tuple[float, float]]:
+def bootstrap(photos: Runs, seed: int = 0) -> dict[str, tuple[float, float]]:
     """Each metric's (low, high). METEOR is left out if it was unavailable."""
     runs = _runs(photos)
-    low, high = np.percentile(_resampled(runs, _names(runs), resamples, seed), _TAILS, axis=0).tolist()
+    low, high = np.percentile(_resampled(runs, _names(runs), seed), _TAILS, axis=0).tolist()
     return {metric: (low[at], high[at]) for at, metric in enumerate(METRICS) if not np.isnan(low[at])}
 
 
-def paired(
-    photos_a: Runs, photos_b: Runs, resamples: int = RESAMPLES, seed: int = 0
-) -> dict[str, tuple[float, float, float]]:
+def paired(photos_a: Runs, photos_b: Runs, seed: int = 0) -> dict[str, tuple[float, float, float]]:
     """Each metric's (a - b, low, high). Both sides get the same resamples, so what makes a photo hard cancels."""
     a, b = _runs(photos_a), _runs(photos_b)
     names = _names([*a, *b])
-    differences = _resampled(a, names, resamples, seed) - _resampled(b, names, resamples, seed)
+    differences = _resampled(a, names, seed) - _resampled(b, names, seed)
     low, high = np.percentile(differences, _TAILS, axis=0).tolist()
     first, second = aggregate(a), aggregate(b)
     return {m: (first[m] - second[m], low[at], high[at]) for at, m in enumerate(METRICS) if not np.isnan(low[at])}
@@ -95,13 +93,13 @@ def _names(runs: Sequence[PhotoScores]) -> list[str]:
     return sorted(runs[0])
 
 
-def _resampled(runs: Sequence[PhotoScores], names: Sequence[str], resamples: int, seed: int) -> np.ndarray:
+def _resampled(runs: Sequence[PhotoScores], names: Sequence[str], seed: int) -> np.ndarray:
     """(resamples, metrics). A resample is a row of how often each photo was drawn, so its sums are one product."""
     tables = np.stack([tabulate(run, names) for run in runs])  # (runs, photos, counts)
-    return from_sums(_times_drawn(len(names), resamples, seed) @ tables).mean(0)
+    return from_sums(_times_drawn(len(names), seed) @ tables).mean(0)
 
 
 @functools.lru_cache(4)
-def _times_drawn(n: int, resamples: int, seed: int) -> np.ndarray:
+def _times_drawn(n: int, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
-    return np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(resamples)], np.uint8)
+    return np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(RESAMPLES)], np.uint8)

@@ -16,8 +16,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from veilcap.attacks.channels import HALVED, JPEG
-from veilcap.attacks.control import with_noise
+from veilcap.attacks.channels import HALVED, JPEG, with_noise
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
 from veilcap.attacks.optimisers import Attempt, attack
 from veilcap.attacks.victims import Victim, load_victim
@@ -83,7 +82,7 @@ def summarise(photos: list[Record]) -> dict[str, Any]:
         return {"count": 0}
 
     def means(entries: list[Record]) -> dict[str, float]:
-        numeric = [key for key, value in entries[0].items() if isinstance(value, int | float)]
+        numeric = [key for key in entries[0] if any(isinstance(entry[key], int | float) for entry in entries)]
         return {key: fmean(entry[key] for entry in entries if entry[key] is not None) for key in numeric}
 
     readings = {name: means([photo["readings"][name] for photo in photos]) for name in photos[0]["readings"]}
@@ -110,11 +109,7 @@ def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Tri
         for turn in range(cell.targets_each):
             lot = f"{bench.seed} {example.name} {turn}"  # so cells that can share a target or a keyword do
             keyword = random.Random(f"{lot} word").choice(RANDOM_KEYWORDS) if cell.keyword == "random" else cell.keyword
-            sentence, target = (
-                _target(cell, victim, corpus.dev, random.Random(lot), keyword)
-                if cell.targets
-                else ("", keyword or None)
-            )
+            sentence, target = _target(cell, victim, corpus.dev, random.Random(lot), keyword)
             goal = _goal(cell, sentence, keyword).given(cleans[0])
             if all(_still_to_do(goal, clean) for clean in cleans):
                 trials.append(Trial(example, photo, cleans[0], goal, target, sentence, keyword))
@@ -146,6 +141,8 @@ def _target(
     cell: Cell, victim: Victim, others: tuple[Example, ...], lots: random.Random, keyword: str
 ) -> tuple[str, Any]:
     """Another photo's caption, a person's or the victim's, that the victim can say and that lacks the keyword."""
+    if not cell.targets:
+        return "", keyword or None
     for other in lots.sample(others, len(others)):
         number = lots.randrange(len(other.captions))
         human = cell.targets == "human"

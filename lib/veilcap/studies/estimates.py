@@ -6,8 +6,6 @@ where it was attacked several times, or in several rows, it counts once, with it
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from itertools import groupby
-from operator import itemgetter
 from statistics import fmean
 from typing import Any, NamedTuple
 
@@ -86,9 +84,8 @@ def _estimates(photos: pd.DataFrame, measures: Sequence[str]) -> dict[str, Estim
             values, ends = intervals.aggregate(counts), intervals.bootstrap(counts)
             found |= {f"{reading}.{name}".lstrip("."): Estimate(values[name], *ends[name]) for name in ends}
     for measure in measures:
-        if (name := measure.rpartition(".")[2]) not in METRICS and (
-            each := _pooled(_by_photo(r, measure) for r in runs)
-        ).size:
+        name = measure.rpartition(".")[2]
+        if name not in METRICS and (each := _pooled([_by_photo(run, measure) for run in runs])).size:
             found[measure] = Estimate(each.mean(), *(intervals.rate if name in COUNTED else intervals.of_mean)(each))
     return found
 
@@ -108,9 +105,8 @@ def _gap(runs: list[tuple[pd.DataFrame, pd.DataFrame]], first: str, second: str)
             return None
         each = [intervals.aggregate(x)[name] - intervals.aggregate(y)[name] for x, y in zip(a, b, strict=True)]
         return {"gap": Estimate(*found), "seeds": tuple(each), "photos": len(a[0])}
-    sides = [(_by_photo(x, first), _by_photo(y, second)) for x, y in runs]
-    left = _pooled({photo: x[photo] for photo in x.keys() & y.keys()} for x, y in sides)
-    right = _pooled({photo: y[photo] for photo in x.keys() & y.keys()} for x, y in sides)
+    sides = [_by_photo(x, first).align(_by_photo(y, second), join="inner") for x, y in runs]
+    left, right = _pooled([x for x, _ in sides]), _pooled([y for _, y in sides])
     if not left.size:
         return None
     yes_or_no = name in COUNTED and np.isin([left, right], (0, 100)).all()
@@ -126,20 +122,12 @@ def _counts(run: pd.DataFrame, reading: str) -> PhotoScores:
     return {photo: dict(zip(names, values, strict=True)) for photo, values in lines if values[0] is not None}
 
 
-def _by_photo(run: pd.DataFrame, measure: str) -> dict[str, float]:
+def _by_photo(run: pd.DataFrame, measure: str) -> pd.Series:
     scale = 100 if measure.rpartition(".")[2] in RATES else 1
-    return (
-        _means(zip(run.photo.tolist(), (run[measure].astype(float) * scale).tolist(), strict=True))
-        if measure in run
-        else {}
-    )
+    values = pd.Series(run.get(measure, math.nan), run.index, float) * scale
+    return values.groupby(run.photo).mean().dropna()
 
 
-def _pooled(runs: Iterable[dict[str, float]]) -> np.ndarray:
-    return np.array(list(_means(item for run in runs for item in run.items()).values()))
-
-
-def _means(items: Iterable[tuple[str, float]]) -> dict[str, float]:
-    """By photo, in the order of their names."""
-    known = sorted(item for item in items if not pd.isna(item[1]))
-    return {photo: fmean(value for _, value in each) for photo, each in groupby(known, itemgetter(0))}
+def _pooled(runs: list[pd.Series]) -> np.ndarray:
+    """Each photo's mean over the runs, in the order of their names."""
+    return pd.concat(runs).groupby(level=0).mean().to_numpy() if runs else np.empty(0)

@@ -142,16 +142,13 @@ def changed(settings: T, changes: Mapping[str, Any], also: list[str] | None = No
         kind = typing.get_origin(types[name]) or types[name]
         if isinstance(value, Mapping) and (dataclasses.is_dataclass(kind) or Row in typing.get_args(types[name])):
             value = changed(getattr(settings, name) or (settings if isinstance(settings, Row) else Row()), value)
-        elif kind is float and isinstance(value, str) and re.fullmatch(r"\d+(\.\d*)?e[-+]?\d+", value):
+        elif kind is float and (type(value) is int or re.fullmatch(r"\d+(\.\d*)?e[-+]?\d+", str(value))):
             value = float(value)  # YAML reads 1e-4 as text
-        elif kind is float and type(value) is int:
-            value = float(value)
         elif kind is tuple and isinstance(value, list):
             value = tuple(value)
         if not isinstance(value, kind if kind is tuple else types[name]) or (kind is int and isinstance(value, bool)):
-            raise UsageError(
-                f"the setting {name} must be of type {getattr(types[name], '__name__', 'Row')}, not {value!r}"
-            )
+            expected = getattr(types[name], "__name__", "Row")
+            raise UsageError(f"the setting {name} must be of type {expected}, not {value!r}")
         if isinstance(value, float) and not math.isfinite(value):
             raise UsageError(f"the setting {name} must be finite, not {value}")
         if kind is tuple and not all(isinstance(item, str) for item in value):

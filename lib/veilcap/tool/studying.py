@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from veilcap.studies.rows import Row
 
 MODEL_MEGABYTES = {"resnet18": 47, "resnet50": 102, "siglip-base": 813, "people": 167}
+MEGABYTES = downloads.MEGABYTES | {"models": sum(MODEL_MEGABYTES.values())}
 
 
 def train(
@@ -73,12 +74,9 @@ def train_command(
 ) -> None:
     """Train and test one captioner. The same command resumes it. It also runs under torchrun."""
     record = train(row, data, output, profile=profile, seed=seed, device=device)
-    scores = record["scores"]
     if os.environ.get("RANK", "0") == "0":
-        echo(
-            "On the test split: "
-            + ", ".join(f"{name} {value:.1f}" for name, value in scores.items() if value is not None)
-        )
+        known = (f"{name} {value:.1f}" for name, value in record["scores"].items() if value is not None)
+        echo(f"On the test split: {', '.join(known)}")
         model = f"./{output}" if len(output.parts) == 1 else output  # a bare name could be a shipped captioner's
         echo(f"Kept epoch {record['best_epoch']}. Use it with --model {model}; its record is {output / 'record.json'}")
 
@@ -124,18 +122,15 @@ def publish_command(
         echo(path)
 
 
-def fetch(what: str | Iterable[str] = ("flickr8k", "glove", "models")) -> None:
+def fetch(what: str | Iterable[str] = tuple(MEGABYTES)) -> None:
     """Download data sets and pretrained models into the cache, for work offline."""
     from veilcap.models.backbones import HUB_FILES
 
-    sizes = {name: round(size / 1e6) for name, size in downloads.SIZES.items()} | {
-        "models": sum(MODEL_MEGABYTES.values())
-    }
     names = [what] if isinstance(what, str) else list(what)
     for name in names:
-        if name not in sizes:
-            raise UsageError(f"cannot fetch {name!r}: choose among {', '.join(sizes)}")
-    log.info("To download, unless it is there already: %s", ", ".join(f"{name} {sizes[name]} MB" for name in names))
+        if name not in MEGABYTES:
+            raise UsageError(f"cannot fetch {name!r}: choose among {', '.join(MEGABYTES)}")
+    log.info("To download, unless it is there already: %s", ", ".join(f"{name} {MEGABYTES[name]} MB" for name in names))
     for name in names:
         if name == "models":
             for backbone in MODEL_MEGABYTES.keys() & HUB_FILES.keys():
@@ -143,11 +138,11 @@ def fetch(what: str | Iterable[str] = ("flickr8k", "glove", "models")) -> None:
             detectors.find(np.zeros((64, 64, 3), np.uint8), ("faces", "people"))
             log.info("models: ready")
         else:
-            log.info("%s: in %s", name, downloads.fetch_flickr8k() if name == "flickr8k" else downloads.fetch_glove())
+            log.info("%s: in %s", name, downloads.fetch(name))
 
 
 def fetch_command(
     what: Annotated[list[str] | None, Argument(metavar="[flickr8k] [glove] [models]", help="Default: all.")] = None,
 ) -> None:
     """Download data and pretrained models, for work offline."""
-    fetch(what or ("flickr8k", "glove", "models"))
+    fetch(what or MEGABYTES)
