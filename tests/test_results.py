@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 
 import pandas as pd
 import pytest
@@ -47,6 +48,7 @@ def test_a_rows_photos_average_to_its_score():
 
 
 def test_a_folder_without_records_gives_an_empty_table_with_the_usual_columns(tmp_path):
+    (tmp_path / "empty.json").touch()
     (tmp_path / "captions.json").write_text('{"tokens": ["study"]}')
     assert veilcap.results(tmp_path, study="breaks").cipher.empty
     with pytest.raises(veilcap.UsageError, match="no such file"):
@@ -56,7 +58,9 @@ def test_a_folder_without_records_gives_an_empty_table_with_the_usual_columns(tm
 @pytest.mark.parametrize("change", [{"data": {"name": "made-up", "fingerprint": "b"}}, {"revision": 7}, "epochs"])
 def test_runs_that_differ_in_more_than_their_seed_never_share_a_name(tmp_path, change):
     other = captioning("a", 9, 2, row=Row().but(epochs=9)) if change == "epochs" else captioning("a", 9, 2) | change
-    photos = stored(tmp_path, captioning("a", 30), captioning("a", 32, seed=1), other)
+    stored(tmp_path, captioning("a", 30), captioning("a", 32, seed=1), other)
+    os.utime(tmp_path / "2.json", (0, 0))  # the newest keeps the name
+    photos = veilcap.results(tmp_path, per_photo=True)
     assert [sorted(set(lines.seed)) for _, lines in photos.groupby("row")] == [[0, 1], [2]]
     assert photos.row.max().startswith("a@")
 
@@ -102,6 +106,12 @@ def test_runs_on_other_photos_or_another_copy_of_the_data_are_not_paired(tmp_pat
     photos = stored(tmp_path, captioning("a", 39), elsewhere, captioning("c", 1, photos=30))
     assert verdict(photos, "ab") == verdict(photos, "ac") == "not measured"
     assert "different copies" in described(photos)
+
+
+def test_rows_of_two_profiles_are_not_pooled(tmp_path):
+    photos = stored(tmp_path, captioning("a", 39), captioning("a", 0) | {"profile": "demo"})
+    with pytest.raises(veilcap.UsageError, match="several profiles"):
+        estimates(photos, ["a"])
 
 
 def test_a_subset_of_the_photos_has_its_own_gap(tmp_path):

@@ -209,6 +209,9 @@ def test_a_sweep_in_yaml_needs_no_python(scenes, monkeypatch, capsys):
         ("a: {grid: {width: 8}}", "each setting a list"),
         ("a: {seeds: 3}", "list of whole numbers"),
         ("a: {base: nothing}", "base is 'nothing'"),
+        ("a: {epochs: 1, training: {epochs: 2}}", "'epochs' stands twice"),
+        ("a: {epochs: 1, grid: {epochs: [2]}}", "'epochs' stands twice"),
+        ("a: {beam: 100000}", "at most 1000"),
         ("a/b: {epochs: 1}", "a name is letters"),
     ],
 )
@@ -217,6 +220,43 @@ def test_a_wrong_sweep_is_named_before_anything_runs(text, message):
     with pytest.raises(UsageError, match=f"sweep.yaml: .*{message}"):
         veilcap.run("sweep.yaml")
     assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("{min_count: 9999}", "lower min_count"),
+        ("{width: 16, start_from: blocked}", "does not fit"),
+        ("{base: say-samples, victim: nobody}", "nor a shipped captioner"),
+        ("{base: say-samples, goal: hide}", "each needs its own"),
+        (
+            "{base: say-samples, victim: likelihood, goal: add, targets: '', keyword: zebra}",
+            "not know the word 'zebra'",
+        ),
+    ],
+)
+def test_a_fault_in_a_sweeps_last_row_stops_its_first(last, message):
+    Path("sweep.yaml").write_text(f"good: {{epochs: 1}}\nlast: {last}")
+    with pytest.raises(UsageError, match=message):
+        veilcap.run("sweep.yaml")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("model: {width: 64}\ntraining: {epochs: 2}", ["captioning/sweep"]),
+        ("x: &d {seeds: [1]}\nz: *d", ["captioning/x-seed1", "captioning/z-seed1"]),
+        ("a: {grid: {base: [say-samples]}}", ["attacks/a-base-say-samples"]),
+    ],
+)
+def test_a_sweep_has_the_rows_that_it_seems_to(text, rows):
+    Path("sweep.yaml").write_text(text)
+    assert veilcap.run("sweep.yaml", dry_run=True) == rows
+
+
+def test_the_course_is_every_notebook_that_is_committed():
+    assert course.notebooks() == sorted(course.ROOT.glob("notebooks/[0-9][0-9]_*[a-z].ipynb"))
 
 
 def test_every_public_name_is_there_and_in_the_reference():

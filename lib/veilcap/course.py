@@ -15,6 +15,7 @@ from veilcap.errors import UsageError, VeilcapError
 
 _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]  # of a wheel, or a checkout
+TITLES = "tour encryption data training ablations comparison victims attacks cloaking privacy_audit your_own figures"
 COMMON = ("profile", "data_dir", "device", "seed", "runs_dir")
 _INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
 _EXPECTED = {
@@ -27,7 +28,8 @@ _EXPECTED = {
 
 
 def notebooks() -> list[Path]:
-    return sorted(ROOT.glob("notebooks/[0-9]*.ipynb"), key=lambda path: path.stem)
+    """By a list, so that a reader's copy beside them changes no row or figure of ours."""
+    return [ROOT / "notebooks" / f"{number:02}_{title}.ipynb" for number, title in enumerate(TITLES.split())]
 
 
 def find(name: str | Path) -> Path | None:

@@ -28,7 +28,7 @@ from veilcap.files import write_json
 from veilcap.photos import Photo, encode_png, read_photo
 from veilcap.plugins import resolve
 from veilcap.progress import log
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import Bench, first_model
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Cell
 from veilcap.studies.store import digest
@@ -48,6 +48,18 @@ class Trial:
     keyword: str
 
 
+def check_cell(cell: Cell, bench: Bench) -> None:
+    """Refuse a cell that would fail only once its victim is trained."""
+    needed = cell.goal in ("say", "embed"), cell.goal in ("add", "embed", "hide")
+    if (bool(cell.targets), bool(cell.keyword)) != needed:
+        raise UsageError("only say and embed take targets, only add, embed and hide a keyword, and each needs its own")
+    for reader in cell.readers:
+        load_victim(reader, "cpu")
+    victim = load_victim(first_model(cell.trained, bench, untrained=True)[0] if cell.trained else cell.victim, "cpu")
+    if cell.keyword not in ("", "random"):
+        Add((cell.keyword,)).check(victim)
+
+
 def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
     """Attack batch by batch, keeping what is done on disk, and judge each result as a saved PNG, by decoding it."""
     readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
@@ -64,7 +76,8 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
         write_json(partial, done, None)
         log.info("%s: %d attacked", name, len(done["photos"]))
     partial.unlink(missing_ok=True)
-    photos = done["photos"]
+    if len(photos := done["photos"]) < cell.photos:
+        log.warning("%s: only %d photos were left that do not meet the goal already", name, len(photos))
     texts = (text for example in bench.sources.corpus(cell.corpus).train for text in example.captions)
     counts = Counter(word for text in texts for word in set(words(text)))
     return {

@@ -99,7 +99,9 @@ def train_row(row: Row, bench: Bench, folder: Path) -> Record:
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)
         _try_photos(row, bench)
-        model, summary = _first_model(row, bench)
+        if row.start_from:  # whether it fits, before it is trained
+            first_model(row, bench, untrained=True)
+        model, summary = first_model(row, bench)
         train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
         progress = fit(model, train, dev, row.training, folder, bench.seed, bench.identity(row))
         features = sum(inputs.seconds() for inputs in (train, dev) if isinstance(inputs, Features))
@@ -183,9 +185,14 @@ def _try_photos(row: Row, bench: Bench) -> None:
         pass
 
 
-def _first_model(row: Row, bench: Bench) -> tuple[Captioner, Record]:
+def first_model(row: Row, bench: Bench, untrained: bool = False) -> tuple[Captioner, Record]:
+    """The model that training starts with. `untrained` does not train the row that it starts from, for a check."""
     texts = [text for example in bench.sources.corpus(row.corpus).train for text in example.captions]
-    earlier = load_captioner(bench.trained(row.start_from, "start"), "cpu") if row.start_from else None
+    earlier = None
+    if row.start_from and untrained:
+        earlier = first_model(row.start_from, bench, untrained)[0].cpu()
+    elif row.start_from:
+        earlier = load_captioner(bench.trained(row.start_from, "start"), "cpu")
     torch.manual_seed(bench.seed)
     vocabulary = earlier.vocabulary if earlier else Vocabulary.build(texts, row.min_count)
     if len(vocabulary) == len(MARKS):

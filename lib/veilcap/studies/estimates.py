@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from veilcap.errors import UsageError
 from veilcap.evaluation import intervals
 from veilcap.evaluation.counts import METRICS, PhotoScores
 
@@ -59,7 +60,7 @@ def gaps(
     groups = pairs if isinstance(pairs, Mapping) else {f"{a} − {b}": [(a, b)] for a, b in pairs}
     runs: dict[str, dict[int, pd.DataFrame]] = {}
     named = photos.row.isin([row for group in groups.values() for pair in group for row in pair])
-    for (row, seed), run in photos[named].groupby(["row", "seed"]):
+    for (row, seed), run in _runs(photos[named]).items():
         runs.setdefault(row, {})[seed] = run
     lines, measures = {}, (measure, measure) if isinstance(measure, str) else measure
     for label, group in groups.items():
@@ -77,8 +78,16 @@ def gaps(
     return pd.DataFrame(list(lines.values()), pd.Index(list(lines), name="comparison"), columns)
 
 
+def _runs(photos: pd.DataFrame) -> dict[Any, pd.DataFrame]:
+    """Each row's and seed's lines, which must come from one record."""
+    runs = dict(iter(photos.groupby(["row", "seed"])))
+    if mixed := [row for (row, _), run in runs.items() if run.path.nunique() > 1]:
+        raise UsageError(f"the row {mixed[0]} stands in several profiles or studies here; take the lines of one")
+    return runs
+
+
 def _estimates(photos: pd.DataFrame, measures: Sequence[str]) -> dict[str, Estimate]:
-    found, runs = dict.fromkeys(measures, Estimate()), [run for _, run in photos.groupby(["row", "seed"])]
+    found, runs = dict.fromkeys(measures, Estimate()), list(_runs(photos).values())
     for reading in {measure.rpartition(".")[0] for measure in measures if measure.rpartition(".")[2] in METRICS}:
         if runs and all(counts := [_counts(run, reading) for run in runs]):
             values, ends = intervals.aggregate(counts), intervals.bootstrap(counts)

@@ -18,8 +18,8 @@ from veilcap.errors import UsageError
 from veilcap.machine import peak_megabytes
 from veilcap.progress import log
 from veilcap.studies import store
-from veilcap.studies.attacking import measure_cell
-from veilcap.studies.captioning import Bench, measure_row
+from veilcap.studies.attacking import check_cell, measure_cell
+from veilcap.studies.captioning import Bench, first_model, measure_row
 from veilcap.studies.records import Record, head
 from veilcap.studies.rows import Cell, Job, Row, plain
 
@@ -72,7 +72,7 @@ class Lab:
     @property
     def known(self) -> dict[Key, Any]:
         """The rows of the whole course, with those defined here in their place."""
-        return ({} if self.alone else _course(self.profile)) | self.defined
+        return ({} if self.alone else _course(self.profile).defined) | self.defined
 
     def define(self, study: str, rows: Mapping[str, T], live: Collection[str] = ()) -> dict[str, T]:
         """Add rows to those that `run` runs. The demo runs the `live` ones, and knows no others on real photos."""
@@ -91,7 +91,9 @@ class Lab:
 
     def row(self, study: str, name: str) -> Any:
         """A row of this notebook or of another. For one that the demo lacks, that of `cpu`."""
-        if row := self.known.get((study, name)) or (self.profile == "demo" and _course("cpu").get((study, name))):
+        if row := self.known.get((study, name)) or (
+            self.profile == "demo" and _course("cpu").defined.get((study, name))
+        ):
             return row
         raise UsageError(self._unknown(f"{study}/{name}", ["/".join(key) for key in self.known]))
 
@@ -108,8 +110,13 @@ class Lab:
         self.check_rows()
         waiting = chosen = self._chosen()
         for study, name in chosen:  # what the last row lacks should not show only after the others' hours
-            if self.rerun or not self._find(study, name, self.defined[study, name])[0]:
-                self._bench(name).identity(self.defined[study, name])
+            row, bench = self.defined[study, name], self._bench(name)
+            if self.rerun or not self._find(study, name, row)[0]:
+                bench.identity(row)
+                if isinstance(row, Row):
+                    first_model(row, bench, untrained=True)
+                elif isinstance(row, Cell):
+                    check_cell(row, bench)
         while waiting:
             before, waiting = waiting, [key for key in waiting if not self._try(*key, self.defined[key])]
             time.sleep(5 if waiting == before else 0)
@@ -129,7 +136,8 @@ class Lab:
         """The record of a captioning row or an attack cell of your own, which is run unless it has one."""
         _check_name(name)
         study = "attacks" if isinstance(row, Cell) else "captioning"
-        if self.known.get((study, store.split_seed(name)[0]), row) != row:
+        key = study, store.split_seed(name)[0]
+        if self.known.get(key, row) != row and (self.profile != "demo" or key in _course("demo")._live):
             raise UsageError(f"{name} is one of our rows, with other settings: give yours another name")
         return self._finish(study, name, row)
 
@@ -146,7 +154,7 @@ class Lab:
         """
         records, rows = self.shown, self.known
         if records is None and self.profile == "demo":
-            records, rows = store.gather(store.PUBLISHED / "cpu" / (study or "")), _course("cpu")
+            records, rows = store.gather(store.PUBLISHED / "cpu" / (study or "")), _course("cpu").defined
         elif records is None:
             folders = [place / (study or "") for place in (self.folder / "records", store.PUBLISHED / self.profile)]
             records = store.gather(folder for folder in folders if folder.exists())
@@ -235,13 +243,11 @@ def read_rows(notebook: Path, lab: Lab) -> Lab:
 
 
 @cache
-def _course(profile: str) -> dict[Key, Any]:
-    """A name belongs to the first notebook that defines it, so a reader's copy of one changes no row of ours."""
+def _course(profile: str) -> Lab:
     lab = Lab(profile, alone=True)
     for notebook in course.notebooks():
-        earlier = dict(lab.defined)
-        read_rows(notebook, lab).defined.update(earlier)
-    return lab.defined
+        read_rows(notebook, lab)
+    return lab
 
 
 def _check_name(name: str) -> None:

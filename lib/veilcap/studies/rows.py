@@ -46,7 +46,9 @@ class Job:
         """A copy with some settings changed. Name those of `model`, `training` and `attack` directly: `epochs=2`."""
         parts, also = {}, []
         for part in sorted(vars(self).keys() & {"model", "training", "attack"}):
-            settings = getattr(changed(self, {part: changes.pop(part, {})}), part)
+            if isinstance(inner := changes.pop(part, {}), Mapping) and (twice := inner.keys() & changes.keys()):
+                raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {part}")
+            settings = getattr(changed(self, {part: inner}), part)
             parts[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
             also += vars(settings)
         return changed(self, changes | parts, also)

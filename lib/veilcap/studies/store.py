@@ -103,12 +103,12 @@ def labelled(
 ) -> Iterator[tuple[str, Path, Record]]:
     """Each run once, with its row's name for a table, which only runs of one `variant` share.
 
-    The plain name goes to the first of a row's records: a user's own before a published one, the latest before one set
-    aside, and then the lowest seed. It must be of that row in `rows`, if they have it. The others get `name@digest`.
+    The plain name goes to the first of a row's records: a user's own before a published one, none that is set
+    aside, and then the newest. It must be of that row in `rows`, if they have it. The others get `name@digest`.
     """
     holders: dict[tuple[str, ...], str] = {}
     seen: dict[tuple[object, ...], Path] = {}
-    for path in sorted(records, key=lambda p: (is_published(p), is_aside(p, records[p]), records[p]["seed"])):
+    for path in sorted(records, key=lambda p: (is_published(p), is_aside(p, records[p]), -p.stat().st_mtime)):
         record, own = records[path], variant(records[path])
         name, table = record["row"].removesuffix(f"-seed{record['seed']}"), (record["profile"], record["study"])
         row = (rows or {}).get((record["study"], name))
@@ -130,8 +130,8 @@ def is_aside(path: Path, record: Record) -> bool:
 
 
 def _may_be_record(path: Path) -> bool:
-    """A file that cannot be read may be a damaged record, so it is not passed over."""
+    """A file that cannot be read, and begins like a record, is not passed over."""
     try:
-        return isinstance(content := json.loads(path.read_bytes()), dict) and "study" in content
+        return isinstance(content := json.loads(text := path.read_bytes()), dict) and "study" in content
     except ValueError:
-        return True
+        return b'"profile"' in text or b'"format"' in text

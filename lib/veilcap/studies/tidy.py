@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from veilcap.evaluation.counts import METRICS
 from veilcap.files import Paths
 from veilcap.studies import store
 from veilcap.studies.lab import Lab
@@ -36,7 +37,8 @@ def results(records: Paths | Lab | None = None, *, study: str | None = None, per
             lines += [line | details | each | {"path": path} for each in own]
     if not lines and records is not None:  # with the usual columns, so that code for a table still runs
         return results(study=study, per_photo=per_photo).iloc[:0]
-    return pd.DataFrame(lines)
+    table = pd.DataFrame(lines)
+    return table.reindex(columns=list(dict.fromkeys([*_HEAD, *table.filter(METRICS), *table])))
 
 
 def quoted(table: str) -> pd.DataFrame:

@@ -15,13 +15,15 @@ from veilcap.studies.rows import Cell, Job, Row
 from veilcap.studies.store import record_name, split_seed
 from veilcap.tabular import read_text
 
+_PARTS = {"model", "training", "attack", "start_from", "grid"}
+
 
 def read_row(path: Path, named: Mapping[str, Row]) -> Row:
     """Settings over those of the row that `base` names. Without a `corpus`, the data folder may hold any."""
     if not path.is_file():
         raise UsageError(f"{path}: not a settings file, nor one of the rows {', '.join(named)}")
     with _settings(path) as values:
-        return _on_corpus(_row(values, named), values.get("corpus", "any"))
+        return _row({"corpus": "any"} | values, named)
 
 
 def define_sweep(path: Path, lab: Lab) -> None:
@@ -30,13 +32,16 @@ def define_sweep(path: Path, lab: Lab) -> None:
     A file of plain settings is one row, under the file's name.
     """
     with _settings(path) as content:
-        entries = content if all(isinstance(each, dict) for each in content.values()) else {path.stem: content}
-        for name, values in entries.items():
+        is_one_row = not all(isinstance(each, dict) for each in content.values()) or content.keys() & _PARTS
+        for name, given in ({path.stem: content} if is_one_row else content).items():
+            values = dict(given)  # YAML may share it between rows
             grid, seeds = values.pop("grid", {}), values.pop("seeds", [0])
             if not isinstance(grid, dict) or not all(isinstance(each, list) and each for each in grid.values()):
                 raise UsageError(f"the grid of {name} must give each setting a list, as in `width: [64, 128]`")
             if not (isinstance(seeds, list) and seeds and all(type(seed) is int and seed >= 0 for seed in seeds)):
                 raise UsageError(f"the seeds of {name} must be a list of whole numbers from 0, not {seeds!r}")
+            if twice := grid.keys() & values.keys():
+                raise UsageError(f"{min(twice)!r} stands twice in {name}: by itself, and in the grid")
             studies = {row: study for study, row in lab.known}
             named = {row: job for (_, row), job in lab.known.items()}
             for point in product(*grid.values()):
@@ -46,7 +51,7 @@ def define_sweep(path: Path, lab: Lab) -> None:
                 if named.get(label, row) != row:
                     raise UsageError(f"there is a row {label} with other settings: give this one another name")
                 rows = {record_name(label, first + seed): row for seed in seeds}
-                lab.define(studies[values.get("base", "proposed")], rows, live=rows)
+                lab.define(studies[(values | changes).get("base", "proposed")], rows, live=rows)
 
 
 class _Loader(yaml.SafeLoader):
@@ -80,7 +85,10 @@ def _row(values: dict[str, Any], named: Mapping[str, Job]) -> Any:
         changes[setting] = named[changes[setting]]
     if isinstance(base := changes.pop("base"), Cell) and isinstance(named.get(changes.get("victim", "")), Row):
         changes.setdefault("trained", named[changes["victim"]])
-    return base.but(**changes)
+    if "seed" in changes:
+        raise UsageError("a seed is not a setting: give --seed, or in a sweep a list of `seeds`")
+    row = base.but(**changes)
+    return _on_corpus(row, row.corpus) if isinstance(row, Row) and "corpus" in changes else row
 
 
 def _on_corpus(row: Row, corpus: str) -> Row:

@@ -62,6 +62,8 @@ def run(
         planned.check_rows(also=[name for name in wanted if name in untagged])
     if dry_run:
         pending = planned.pending()
+        if profile != "demo" and data is None:
+            log.info("Where its corpus is not at hand, a published record counts. On your copy of the data it may not.")
         for name, why in pending.items():
             if why != NO_RECORD:
                 log.info("%s: %s", name, why)

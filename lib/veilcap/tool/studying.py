@@ -98,16 +98,18 @@ def publish(paths: Paths, output: PathLike = "figures/records", *, force: bool =
             log.info("%s: left out, as a later run of its row took its place", path)
             continue
         if "METEOR" in record["scores"] and record["scores"]["METEOR"] is None:
-            raise VeilcapError(f"{path}: has no METEOR, which a published record needs; install Java and run it again")
+            raise VeilcapError(f"{path}: has no METEOR, which a published record needs; it takes Java, and real photos")
         target = Path(output, *parts)
         rival = copies.get(target) or (target if target.exists() and not force else path)
-        if rival.read_bytes() != path.read_bytes():
-            cause = store.mismatch(read_record(rival), record) or "the same settings and other results"
+        if (there := read_record(rival)) != record:
+            cause = store.mismatch(there, record) or "the same settings and other results"
             remedy = "--force replaces it" if rival == target else "publish one of them, or give it another name"
             raise VeilcapError(f"{path}: {rival} is already a record of {record['row']}, with {cause}; {remedy}")
         copies[target] = path
+    if not copies:
+        log.warning("There are no records to publish.")
     for target, path in copies.items():
-        if not target.exists() or target.read_bytes() != path.read_bytes():
+        if force or not target.exists():
             write_bytes(target, path.read_bytes(), replace=force)
     return list(copies)
 

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from veilcap.errors import UsageError, check_choices
+from veilcap.errors import UsageError, check_choices, check_limits
 
 CHOICES = {"objective": ("likelihood", "self-critical"), "schedule": ("one-cycle", "constant", "inverse-root")}
 
@@ -32,7 +32,8 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         check_choices(self, CHOICES)
-        least = {"epochs": 1, "batch": 1, "beam": 1, "samples": 2}
+        check_limits(beam=self.beam)
+        least = {"epochs": 1, "batch": 1, "samples": 2}
         for name, value in vars(self).items():
             if name not in CHOICES and not value >= least.get(name, 0):
                 raise UsageError(f"{name} is {value}, and must be at least {least.get(name, 0)}")
