@@ -3,6 +3,7 @@
 import inspect
 import json
 import shutil
+from ast import literal_eval
 from dataclasses import MISSING, asdict, fields
 from importlib import import_module
 from operator import attrgetter
@@ -83,7 +84,18 @@ def within(part, whole):
 
 def test_the_interface_only_grows():
     promised, present = set((VECTORS / "interface.txt").read_text("utf-8").splitlines()), set(interface())
-    assert not promised - present, "programs rely on these"
+    asked = {
+        line.partition(" requires ")[0]: set(literal_eval(line.partition(" requires ")[2]))
+        for line in present
+        if " requires " in line
+    }
+    lines = (line.partition(" requires ") for line in promised)
+    eased = {
+        name + word + names
+        for name, word, names in lines
+        if word and name in asked and asked[name] <= set(literal_eval(names))
+    }
+    assert not promised - present - eased, "programs rely on these"
     assert not present - promised, "add these lines to interface.txt"
 
 

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from veilcap.tool.captioning import caption
     from veilcap.tool.cloaking import cloak
     from veilcap.tool.drawing import figures
-    from veilcap.tool.protecting import detect, keygen, protect, reveal
+    from veilcap.tool.protecting import detect, keygen, protect, recipient, reveal
     from veilcap.tool.running import run
     from veilcap.tool.scoring import score
     from veilcap.tool.studying import fetch, publish, train
@@ -31,10 +31,10 @@ if TYPE_CHECKING:
 __all__ = [
     "Box", "Damaged", "NewerFormat", "NoRegions", "NotProtected", "UsageError", "VeilcapError", "VeilcapWarning",
     "WrongKey", "caption", "cloak", "detect", "fetch", "figures", "keygen", "load_captioner", "protect", "publish",
-    "reveal", "run", "score", "train",
+    "recipient", "reveal", "run", "score", "train",
 ]  # fmt: skip
 COMMANDS = {  # each module's, in the order of `veilcap --help`
-    "tool.protecting": ["keygen", "detect", "protect", "reveal"],
+    "tool.protecting": ["keygen", "recipient", "detect", "protect", "reveal"],
     "tool.captioning": ["caption"],
     "tool.cloaking": ["cloak"],
     "tool.scoring": ["score"],

@@ -3,6 +3,7 @@
 import io
 import sys
 from importlib import import_module
+from itertools import pairwise
 
 import typer
 
@@ -33,8 +34,11 @@ def main() -> None:
     speak()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does with what it cannot encode
+    words = sys.argv[1:]
+    if words[:1] == ["protect"]:  # the folder after its --preview may be left out, and typer has no such options
+        words = [f"{a}=" if a == "--preview" and b.startswith("-") else a for a, b in pairwise([*words, "-"])]
     try:
-        _application(*sys.argv[1:2])(prog_name="veilcap")
+        _application(*words[:1])(words, prog_name="veilcap")
     except (VeilcapError, OSError) as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2 if isinstance(error, UsageError) else 1)

@@ -44,7 +44,7 @@ def in_colour(image: Image.Image, layout: str, name: str) -> tuple[Image.Image, 
     if not isinstance(profile, bytes) or profile[16:20] not in (space, b"RGB "):
         profile = None  # viewers, too, ignore a profile that they cannot use
     elif profile[16:20] != b"RGB " or len(profile) > MAX_PROFILE:
-        image, profile = _to_srgb(image, profile, mode), None
+        image, profile = to_srgb(image, profile, mode), None
     return image if image.mode == mode else image.convert(mode), profile
 
 
@@ -57,7 +57,7 @@ def _white(values: np.ndarray, name: str) -> int:
     raise VeilcapError(f"{name}: its values run from {low:g} to {high:g}, on no known scale; export it in 8 or 16 bits")
 
 
-def _to_srgb(image: Image.Image, profile: bytes, mode: str) -> Image.Image:
+def to_srgb(image: Image.Image, profile: bytes, mode: str) -> Image.Image:
     colours = image.convert({b"GRAY": "L", b"CMYK": "CMYK"}.get(profile[16:20], "RGB"))
     with suppress(ImageCms.PyCMSError):
         srgb = ImageCms.createProfile("sRGB")

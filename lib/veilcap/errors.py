@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from numbers import Integral
 
-LIMITS = {"beam": 1000, "bound": 255, "jobs": 1024, "steps": 100_000}
+LIMITS = {"beam": 1000, "bound": 255, "jobs": 1024, "size": 65_500, "steps": 100_000}
 
 
 class VeilcapError(Exception):
@@ -23,7 +23,7 @@ class NoRegions(VeilcapError):
 
 
 class NotProtected(VeilcapError):
-    """The photo has no chunk of ours."""
+    """The photo holds nothing that `protect` wrote."""
 
 
 class NewerFormat(VeilcapError):

@@ -6,7 +6,8 @@ import os
 import re
 import warnings
 import zlib
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -28,6 +29,7 @@ MAX_PIXELS = 250_000_000
 # Named, so that a "photo" never reaches a decoder such as EPS, which runs another program.
 _FORMATS = ("JPEG", "PNG", "WEBP", "HEIF", "AVIF", "TIFF", "BMP", "GIF", "PPM", "JPEG2000")
 SUFFIXES = tuple(f".{kind}" for kind in "jpg jpeg png webp heic heif avif tif tiff bmp gif ppm jp2".split())  # noqa: SIM905
+_VIDEOS = {".mov", ".mp4", ".m4v", ".avi", ".mkv", ".webm", ".3gp", ".mts", ".mpg", ".wmv"}
 _METADATA = {"exif", "xmp", "comment", "photoshop", "depth_images", "thumbnails"}
 _ORIENTATION_TAG, _SUBFILE_TAG, _DNG_TAG = 0x0112, 0x00FE, 0xC612
 _UPRIGHT = {
@@ -112,10 +114,10 @@ def name_of(source: Source) -> str:
     return "the image" if path in (None, "") else os.fsdecode(path)
 
 
-def read_photo(source: Source, turn: bool = True) -> Photo:
+def read_photo(source: Source, turn: bool = True, content: bytes | None = None) -> Photo:
     """Read a file, a PIL image, or an array of uint8, uint16, bool or floats in [0, 1].
 
-    With `turn`, the picture is turned upright as its EXIF orientation says.
+    With `turn`, the picture is turned upright as its EXIF orientation says. `content` stands for the file's bytes.
     """
     if isinstance(source, Photo):
         return source
@@ -129,7 +131,7 @@ def read_photo(source: Source, turn: bool = True) -> Photo:
             warnings.filterwarnings("ignore", module=r"PIL\.")  # its remarks are on metadata that we drop anyway
             if isinstance(source, Image.Image):
                 return _from_image(source, name, turn)
-            with Path(source).open("rb") as stream:
+            with Path(source).open("rb") if content is None else io.BytesIO(content) as stream:
                 return _from_file(stream, name, turn)
     except (VeilcapError, MemoryError):
         raise
@@ -147,23 +149,38 @@ def read_rgb(source: Source) -> np.ndarray:
     return read_photo(source).rgb
 
 
-def list_photos(paths: Paths) -> list[Path]:
-    """Each file once, with a folder replaced by the pictures directly in it, hidden files aside.
+def list_photos(
+    paths: Paths, recursive: bool = False, output: PathLike | None = None, tell: Callable[[str], None] = log.info
+) -> list[Path]:
+    """Each file once, with a folder replaced by its pictures, hidden files aside. `tell` is given what is left out.
 
-    A named file is listed whether or not it exists, so that it fails by itself when it is read.
+    A named file is listed whether or not it exists, so that it fails by itself when it is read. `recursive` enters
+    neither links nor the `output` folder.
     """
     formats = {*_formats(), "MPO"}
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
     found: dict[str, Path] = {}
+
+    def sort(folder: Path) -> Iterator[tuple[str, Path]]:
+        for file in sorted(file for file in folder.iterdir() if not file.name.startswith(".")):
+            if not file.is_dir():
+                suffix = file.suffix.lower()
+                yield "photos" if suffix in suffixes else "videos" if suffix in _VIDEOS else "other files", file
+            elif not recursive or file.is_symlink() or not os.access(file, os.R_OK | os.X_OK):
+                yield "folders" if recursive else "folders (see --recursive)", file
+            elif output is None or file.resolve() != Path(output).resolve():
+                yield from sort(file)
+
     for path in as_paths(paths):
-        inside = [path]
-        if path.is_dir():
-            visible = [file for file in sorted(path.iterdir()) if not file.name.startswith(".")]
-            inside = [file for file in visible if file.suffix.lower() in suffixes and not file.is_dir()]
-            if not inside:
-                raise UsageError(f"{path}: no photos in this folder (folders inside it are not searched)")
-            if rest := sorted(set(visible) - set(inside)):
-                log.info("%s: left out %d that are folders or not photos, such as %s", path, len(rest), rest[0].name)
+        kinds = defaultdict(list)
+        for kind, file in sort(path) if path.is_dir() else [("photos", path)]:
+            kinds[kind].append(file)
+        if not (inside := kinds.pop("photos", None)):
+            raise UsageError(
+                f"{path}: no photos in this folder" + " (--recursive enters its folders)" * (not recursive)
+            )
+        for kind, files in kinds.items():
+            tell(f"{path}: left out {len(files)} {kind}: {', '.join(str(file.relative_to(path)) for file in files)}")
         for file in inside:
             found.setdefault(os.path.normcase(file.absolute()), file)
     return list(found.values())

@@ -64,7 +64,7 @@ def sizes(photos: list[Path], scratch: Path) -> dict:
             "bytes_before": sum(before),
             "bytes_after": sum(after),
             "growth_percent": round(100 * (sum(after) / sum(before) - 1), 1),
-            "largest_growth_percent": round(100 * (max(np.divide(after, before)) - 1), 1),
+            "largest_growth_percent": round(100 * float(max(np.divide(after, before)) - 1), 1),
         }
     return {"settings": {"photo": PHONE, "size": 2048}, "kinds": record}
 

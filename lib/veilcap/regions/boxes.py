@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 MAX_BOXES = 10_000  # on one photo
+Size = tuple[int, int]  # width and height
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,24 @@ class Box:
         """Scaled about its centre."""
         dx, dy = self.w * (factor - 1) / 2, self.h * (factor - 1) / 2
         return Box.around(self.x - dx, self.y - dy, self.x + self.w + dx, self.y + self.h + dy, self.kind, self.score)
+
+    def scaled(self, old: Size, new: Size) -> "Box":
+        """The smallest box that covers this one once its picture is resized."""
+        xs, ys = ((self.x, self.x + self.w), (self.y, self.y + self.h))
+        (left, right), (top, bottom) = [x * new[0] / old[0] for x in xs], [y * new[1] / old[1] for y in ys]
+        return Box.around(left, top, right, bottom, self.kind, self.score)
+
+    def without(self, clear: "Box") -> list["Box"]:
+        """Up to four parts that lie around the `clear` box; nothing, if this is a face whose centre is in it."""
+        x, y = clear.x - self.x, clear.y - self.y
+        if (hole := Box(x, y, clear.w, clear.h).clipped(self.w, self.h)) is None:
+            return [self]
+        if self.kind == "face" and x <= self.w / 2 <= x + clear.w and y <= self.h / 2 <= y + clear.h:
+            return []
+        right, low = hole.x + hole.w, hole.y + hole.h
+        parts = [(0, 0, self.w, hole.y), (0, low, self.w, self.h - low)]
+        parts += [(0, hole.y, hole.x, hole.h), (right, hole.y, self.w - right, hole.h)]
+        return [replace(self, x=self.x + x, y=self.y + y, w=w, h=h) for x, y, w, h in parts if w and h]
 
 
 def union(boxes: Iterable[Box], width: int, height: int) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from veilcap.errors import UsageError
 from veilcap.photos import Photo
 from veilcap.regions.boxes import Box, union
+from veilcap.regions.files import BoxLike, as_boxes
 
 KINDS = ("faces", "text", "people")
 PERSON_GROWTH = 1.1  # DETR's boxes cut off fingers and hair
@@ -25,23 +26,34 @@ def ready(kinds: str | Iterable[str]) -> tuple[str, ...]:
     return tuple(kind for kind in KINDS if kind in asked)
 
 
-def find_in_every_view(photo: Photo, kinds: str | Iterable[str]) -> list[Box]:
-    """`find` on the photo as any viewer shows it: on white, without its alpha, or on black."""
-    boxes = find(photo.rgb, kinds) if kinds else []
-    if kinds and (photo.pixels[..., 3:] < 255).any():
-        for view in (photo.pixels[..., :3].copy(), photo.on("black")):
-            covered = union(boxes, *photo.size)
-            boxes += [box for box in find(view, kinds) if covered[box.slices].mean() < 0.9]
-    return boxes
+class Search:
+    """What to find, how eagerly (from 0 to 1), and the boxes to `keep` clear."""
+
+    def __init__(self, kinds: str | Iterable[str], sensitivity: float = 0.5, keep: Iterable[BoxLike] = ()) -> None:
+        if not isinstance(sensitivity, int | float) or not 0 <= sensitivity <= 1:
+            raise UsageError(f"the sensitivity is {sensitivity!r}, and must be from 0 to 1")
+        self.kinds, self.sensitivity, self.keep = ready(kinds), sensitivity, as_boxes(keep)
+
+    def boxes(self, photo: Photo, given: Iterable[Box] = ()) -> list[Box]:
+        """Those given, and those found as any viewer shows the photo: on white, without its alpha, or on black."""
+        boxes = find(photo.rgb, self.kinds, self.sensitivity) if self.kinds else []
+        if self.kinds and (photo.pixels[..., 3:] < 255).any():
+            for view in (photo.pixels[..., :3].copy(), photo.on("black")):
+                covered = union(boxes, *photo.size)
+                boxes += [box for box in find(view, self.kinds, self.sensitivity) if covered[box.slices].mean() < 0.9]
+        boxes = [*given, *boxes]
+        for clear in self.keep:
+            boxes = [part for box in boxes for part in box.without(clear)]
+        return boxes
 
 
-def find(rgb: np.ndarray, kinds: str | Iterable[str] = ("faces",)) -> list[Box]:
+def find(rgb: np.ndarray, kinds: str | Iterable[str] = ("faces",), sensitivity: float = 0.5) -> list[Box]:
     """The boxes that `protect` uses on this (H, W, 3) uint8 photo: with their margins, and inside the photo."""
     kinds, boxes = ready(kinds), []
     if "faces" in kinds:
         from veilcap.regions.faces import find_faces
 
-        boxes += find_faces(rgb)
+        boxes += find_faces(rgb, sensitivity)
     if "text" in kinds:
         from veilcap.regions.text import find_text
 

@@ -18,7 +18,10 @@ UPRIGHT_SCORE, CROP_SIDE = 0.7, 96  # for telling from its surest face that a ph
 # LOWEST_SCORE to LARGE_SCORE, which is reached when its side is LARGE_SIDE of the photo's.
 LARGE_SIDE, LARGE_SCORE = 0.3, 0.7
 # The margin on each side, as a share of width and of height. A doubtful box is also badly placed, and gets more.
-MARGIN, DOUBT_MARGIN = (0.2, 0.15), 0.4
+MARGIN, DOUBT_MARGIN = (0.15, 0.1), 0.65
+# Most weak boxes are false, but for those beside a sure face, no larger than it and not specks. The score needed of
+# these and of all others, at the sensitivities 0, 0.5 and 1:
+SURE_SCORE, SPECK, BESIDE_SURE, ALONE = 0.8, 0.008, (0.8, LOWEST_SCORE, LOWEST_SCORE), (0.8, 0.5, LOWEST_SCORE)
 
 
 def yunet(rgb: np.ndarray, threshold: float) -> list[Box]:
@@ -27,11 +30,14 @@ def yunet(rgb: np.ndarray, threshold: float) -> list[Box]:
     return [Box.around(x, y, x + w, y + h, "face", round(score, 3)) for x, y, w, h, score in rows if score >= threshold]
 
 
-def find_faces(rgb: np.ndarray) -> list[Box]:
+def find_faces(rgb: np.ndarray, sensitivity: float = 0.5) -> list[Box]:
     """Boxes with margins, the surest first. YuNet knows faces of 10 to 300 px, so halved copies are searched too."""
-    height, width = rgb.shape[:2]
+    (height, width), seen = rgb.shape[:2], _sightings(rgb)
+    sides = seen[:, 2:4].max(1)
+    beside = (sides >= SPECK * max(width, height)) & (sides <= sides[seen[:, 4] >= SURE_SCORE].max(initial=0))
+    needed = np.where(beside, *(np.interp(sensitivity, (0, 0.5, 1), scores) for scores in (BESIDE_SURE, ALONE)))
     boxes: list[Box] = []
-    for x, y, w, h, score in sorted(_sightings(rgb).tolist(), key=lambda row: -row[4]):
+    for x, y, w, h, score in sorted(seen[seen[:, 4] >= needed].tolist(), key=lambda row: -row[4]):
         size = min(math.sqrt(abs(w * h) / (width * height)) / LARGE_SIDE, 1)
         face = Box.around(x, y, x + w, y + h).clipped(width, height)
         if face is None or score < LOWEST_SCORE + (LARGE_SCORE - LOWEST_SCORE) * size:
@@ -51,9 +57,10 @@ def _sightings(rgb: np.ndarray) -> np.ndarray:
     copies = list(_pyramid(rgb))
 
     @functools.cache
-    def search(turns: int, level: int) -> np.ndarray:
+    def search(turns: int, level: int, mirrored: bool = False) -> np.ndarray:
         turned = np.rot90(copies[level], turns)
-        found, (height, width) = run(turned), turned.shape[:2]
+        found, (height, width) = run(turned[:, :: -1 if mirrored else 1]), turned.shape[:2]
+        found[:, 0] = width - found[:, 0] - found[:, 2] if mirrored else found[:, 0]
         for _ in range(turns):
             x, y, w, h, score = found.T
             found, height, width = np.stack([height - y - h, x, h, w, score], 1), width, height
@@ -65,7 +72,9 @@ def _sightings(rgb: np.ndarray) -> np.ndarray:
     longest = TURNED_SIDE if _is_upright(rgb, over(0)) else SEARCH_SIDE
     found = [over(turns, longest) for turns in range(4)]
     lie = int(np.argmax([np.square((rows[:, 4] - 0.5).clip(0)).sum() for rows in found]))
-    return np.concatenate([over(0), over(lie), *(rows[rows[:, 4] >= TURNED_SCORE] for rows in found[1:])])
+    has_face = (over(lie)[:, 4] >= SURE_SCORE).any()  # its mirror image then shows a few more, for a third of the time
+    mirrored = [search(lie, level, True) for level in range(1, len(copies)) if has_face]
+    return np.concatenate([over(0), over(lie), *mirrored, *(rows[rows[:, 4] >= TURNED_SCORE] for rows in found[1:])])
 
 
 def _is_upright(rgb: np.ndarray, found: np.ndarray) -> bool:

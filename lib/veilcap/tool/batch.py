@@ -33,14 +33,14 @@ class Destination(os.PathLike):
 
     path: Path
     force: bool = False
-    is_input: bool = False
+    inputs: frozenset = frozenset()  # the `_identity` of those that the path could be
 
     def __fspath__(self) -> str:
         return str(self.path)
 
-    def check(self) -> None:
+    def check(self) -> "Destination":
         """Fail if the path may not be written."""
-        if self.is_input:
+        if _identity(self.path) in self.inputs:
             raise VeilcapError(f"{self.path}: an input is never overwritten; choose another output")
         if self.path.is_dir():
             raise VeilcapError(f"{self.path}: already exists as a folder")
@@ -48,10 +48,10 @@ class Destination(os.PathLike):
             raise VeilcapError(f"{self.path}: a key file is never overwritten; choose another output")
         if os.path.lexists(self.path) and not self.force:
             raise VeilcapError(f"{self.path}: already exists; --force overwrites it")
+        return self
 
     def write(self, content: bytes, private: bool = False) -> None:
-        self.check()
-        write_bytes(self.path, content, replace=self.force, private=private)
+        write_bytes(self.check().path, content, replace=self.force, private=private)
 
 
 class Outcome(NamedTuple, Generic[T]):
@@ -63,33 +63,67 @@ class Outcome(NamedTuple, Generic[T]):
     warnings: tuple[str, ...] = ()
 
 
-def plan(photos: Sequence[Path], output: PathLike, force: bool, *other_inputs: object) -> dict[Path, Destination]:
-    """`output/<stem>.png` for each photo, numbered where stems clash; or for one photo, `output` if it ends in .png."""
-    output = Path(output)
-    if output.is_dir() or output.suffix.lower() not in SUFFIXES:
+def plan(
+    photos: Sequence[Path],
+    output: PathLike,
+    force: bool,
+    *other_inputs: object,
+    suffix: str | None = ".png",
+    trees: Sequence[Path] = (),
+) -> dict[Path, Destination]:
+    """`output/<stem><suffix>` for each photo, numbered where stems clash; or for one photo, `output` if it is a file's.
+
+    A photo in one of the `trees` keeps its folders. Without a `suffix` it is .png, and the name may yet change.
+    """
+    output, paths = Path(output), []
+    if is_folder(output):
         if output.exists() and not output.is_dir():
             raise UsageError(f"{output}: not a folder")
-        paths = [output / f"{stem}.png" for stem in _distinct_stems(photos)]
-    elif output.suffix.lower() != ".png":
-        raise UsageError(f"{output}: the output is a PNG, which keeps every pixel; name a .png file or a folder")
+        for photo in photos:
+            top = next((tree for tree in trees if tree in photo.parents), photo.parent)
+            paths.append(output / photo.parent.relative_to(top) / (photo.stem + (suffix or ".png")))
+        taken, given = {folded(str(path)) for path in paths}, set[str]()
+        paths = [
+            unused(to, taken if folded(str(to)) in given else given, of) for of, to in zip(photos, paths, strict=True)
+        ]
+    elif suffix and not is_kind(output, suffix):
+        raise UsageError(f"{output}: the output is a {suffix[1:].upper()}; name a {suffix} file or a folder")
     elif len(photos) != 1:
         raise UsageError(f"{output}: one file cannot hold {len(photos)} photos; name a folder")
-    else:
-        paths = [output]
-    inputs = {_identity(path) for path in (*photos, *other_inputs)} - {None}
-    return {photo: Destination(to, force, _identity(to) in inputs) for photo, to in zip(photos, paths, strict=True)}
+    inputs = frozenset(_identity(path) for path in (*photos, *other_inputs)) - {None}
+    pairs = zip(photos, paths or [output], strict=True)
+    return {photo: Destination(to, force, inputs & {_identity(to)} if suffix else inputs) for photo, to in pairs}
 
 
-def destination_for(photo: Source, output: PathLike | None, force: bool, *other_inputs: object) -> Destination | None:
+def destination_for(
+    photo: Source, output: PathLike | None, force: bool, *other_inputs: object, suffix: str | None = ".png"
+) -> Destination | None:
     """`plan` for one photo, which may be in memory, checked before the work. Without an output there is none."""
     if output is not None and not isinstance(output, Destination):
         origin = photo if isinstance(photo, PathLike) else getattr(photo, "filename", None)  # as a PIL image has
-        if not origin and Path(output).suffix.lower() != ".png":
-            raise UsageError(f"{output}: an image in memory has no name of its own; name a .png file")
-        (output,) = plan([Path(origin or "image")], output, force, *other_inputs).values()
-    if output:
-        output.check()
-    return output
+        if not origin and is_folder(Path(output)):
+            raise UsageError(f"{output}: an image in memory has no name of its own; name a {suffix or '.png'} file")
+        (output,) = plan([Path(origin or "image")], output, force, *other_inputs, suffix=suffix).values()
+    return output.check() if output and suffix else output
+
+
+def is_folder(output: Path) -> bool:
+    return output.is_dir() or output.suffix.lower() not in SUFFIXES
+
+
+def is_kind(path: Path, suffix: str) -> bool:
+    return path.suffix.lower().replace("jpeg", "jpg") == suffix.lower().replace("jpeg", "jpg")
+
+
+def unused(path: Path, taken: set[str], photo: object) -> Path:
+    """Take this path, or if it is taken, the first numbered one that is not."""
+    free = next(
+        each for n in count(1) if folded(str(each := path.with_stem(path.stem + f"-{n}" * (n > 1)))) not in taken
+    )
+    if free != path:
+        warnings.warn(f"{photo}: another photo has its name, so its output is {free.name}", VeilcapWarning, 4)
+    taken.add(folded(str(free)))
+    return free
 
 
 def run(work: Mapping[Path, Callable[[], T]], label: str, jobs: int | None = 1) -> Iterator[Outcome[T]]:
@@ -120,18 +154,6 @@ def warn_of_losses(subject: str, lost: Iterable[str]) -> None:
     """From a `Photo.lost`. `run` gathers these into one for each kind of loss, and says any other warning once."""
     for what in lost:
         warnings.warn(f"{subject}{_LOSES}{what}", VeilcapWarning, stacklevel=3)
-
-
-def _distinct_stems(photos: Sequence[Path]) -> Iterator[str]:
-    taken, given = {folded(photo.stem) for photo in photos}, set()
-    for photo in photos:
-        stem = photo.stem
-        if folded(stem) in given:
-            stem = next(numbered for n in count(2) if folded(numbered := f"{photo.stem}-{n}") not in taken)
-            warnings.warn(f"{photo}: another photo has its name, so its output is {stem}.png", VeilcapWarning, 4)
-        taken.add(folded(stem))
-        given.add(folded(stem))
-        yield stem
 
 
 def _identity(path: object) -> tuple[int, int] | None:

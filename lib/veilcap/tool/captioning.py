@@ -14,7 +14,7 @@ from veilcap.errors import VeilcapWarning, check_limits
 from veilcap.files import PathLike
 from veilcap.photos import Source, list_photos
 from veilcap.tool.batch import run
-from veilcap.tool.flags import Beam, Device, ModelName, Photos
+from veilcap.tool.flags import Beam, Device, ModelName, Photos, Recursive
 from veilcap.tool.formats.protected import open_photo
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
@@ -39,9 +39,10 @@ def caption_command(
     beam: Beam = 3,
     as_json: Annotated[bool, Option("--json", help="Print a list of files and captions.")] = False,
     device: Device = "auto",
+    recursive: Recursive = False,
 ) -> None:
     """Describe plain or protected photos. It never needs the key."""
-    files, captions = list_photos(photos), []
+    files, captions = list_photos(photos, recursive), []
     for file, said in _captions(files, victim_for(model, device, beam), beam):
         captions.append({"file": str(file), "caption": said})
         if not said:

@@ -18,7 +18,7 @@ from veilcap.files import PathLike
 from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
 from veilcap.tool.batch import destination_for, plan, run, warn_of_losses
 from veilcap.tool.captioning import victim_for
-from veilcap.tool.flags import Beam, Bound, Device, Force, ModelName, Output, Photos, Steps
+from veilcap.tool.flags import Beam, Bound, Device, Force, ModelName, Output, Photos, Recursive, Steps
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
@@ -124,6 +124,7 @@ def cloak_command(
     beam: Beam = 3,
     device: Device = "auto",
     force: Force = False,
+    recursive: Recursive = False,
 ) -> None:
     """Change photos slightly, so that a captioner says what you choose.
 
@@ -134,7 +135,8 @@ def cloak_command(
     check_limits(steps=steps, beam=beam, bound=bound)
     wish: dict[str, Any] = {"say": say, "add": add or (), "hide": hide or (), "scramble": scramble}
     goal = _goal(**wish, similar_words=(groups := similar or not no_similar))
-    destinations, tally = plan(list_photos(photos), output, force, similar), Counter[str]()
+    files, tally = list_photos(photos, recursive, output), Counter[str]()
+    destinations = plan(files, output, force, similar, trees=photos if recursive else ())
     task = partial(cloak, **wish, model=victim_for(model, device, beam), similar_words=groups, beam=beam)
     task = partial(task, survive=survive, method=method, steps=steps, bound=bound)
     if hide:

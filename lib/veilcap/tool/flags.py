@@ -9,7 +9,12 @@ from veilcap.errors import LIMITS
 
 UP_TO = {name: f"From 1 to {limit}." for name, limit in LIMITS.items()}
 Photos = Annotated[list[Path], Argument(metavar="PHOTO", help="Files, or folders of photos.", readable=False)]
-KeyFile = Annotated[Path, Option("--key", metavar="KEY", help="A key file from `veilcap keygen`.")]
+KeyFile = Annotated[Path | None, Option(metavar="FILE", help="A key from `veilcap keygen`, age or SSH.")]
+Passphrase = Annotated[bool, Option("--passphrase", help="Ask for a passphrase, in the place of a key.")]
+Recursive = Annotated[bool, Option("--recursive", "-r", help="Enter the folders inside, and keep their tree.")]
+SkipExisting = Annotated[bool, Option("--skip-existing", help="Continue a run: leave the outputs that are there.")]
+Sensitivity = Annotated[float, Option(metavar="0..1", help="Higher misses fewer faces, and gives more false boxes.")]
+Keep = Annotated[list[str] | None, Option(metavar="X,Y,W,H", help="Leave this face clear; may be repeated.")]
 Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="A folder, or NAME.png for one photo.")]
 Find = Annotated[list[str] | None, Option(metavar="KINDS", help="Any of faces,text,people.  [default: faces]")]
 Force = Annotated[bool, Option("--force", help="Overwrite existing outputs. An input is never overwritten.")]

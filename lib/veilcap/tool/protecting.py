@@ -1,31 +1,34 @@
 """`keygen`, `detect`, `protect` and `reveal`: each a function for one photo, and a command for files and folders."""
 
 import json
+import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Iterable
-from dataclasses import asdict
+from collections.abc import Iterable
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated
 
-from typer import Argument, Exit, Option
+from typer import Argument, Exit, Option, prompt
 
-from veilcap.errors import NoRegions, NotProtected, UsageError, VeilcapError, VeilcapWarning
-from veilcap.files import PathLike
-from veilcap.photos import NotAPicture, Photo, Source, encode_png, list_photos, name_of, read_photo
-from veilcap.regions import detectors
+from veilcap.errors import NoRegions, UsageError, VeilcapError, VeilcapWarning
+from veilcap.files import PathLike, Paths
+from veilcap.photos import Photo, Source, encode_png, list_photos, name_of, read_photo
+from veilcap.progress import log
 from veilcap.regions.boxes import Box, outlined
+from veilcap.regions.detectors import Search
 from veilcap.regions.files import BoxLike, given_boxes
-from veilcap.tool.batch import Destination, destination_for, plan, run, warn_of_losses
-from veilcap.tool.flags import Find, Force, Jobs, KeyFile, Output, Photos
-from veilcap.tool.formats.container import CIPHERS
+from veilcap.tool import flags
+from veilcap.tool.batch import Destination, destination_for, is_folder, is_kind, plan, run, unused, warn_of_losses
+from veilcap.tool.formats import kinds
+from veilcap.tool.formats.age import Keyring
 from veilcap.tool.formats.keys import Key
+from veilcap.tool.formats.kinds import Kind, PhotoFile
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
-from veilcap.tool.formats.sealing import seal, unseal
+from veilcap.tool.preview import Result, page_in, write_page
 
 Kinds = str | Iterable[str]
-DRPE_WARNING = "DRPE is for study, not for secrets: it gives away the energy of each channel in each region"
 _BOX_HELP = "A box in pixels, each number below 1e9; may be repeated, up to 10000 times."
 
 
@@ -43,28 +46,51 @@ def keygen_command(key: Annotated[Path, Argument(metavar="KEY", help="The file t
     print(f"Wrote {key}. Keep a copy: without it, nobody can reveal what it protects.")
 
 
-def detect(photo: Source, find: Kinds = "faces", *, preview: PathLike | None = None, force: bool = False) -> list[Box]:
+def recipient(key: Key | PathLike, *, identity: bool = False) -> str:
+    """The public half of a key, for `protect(to=...)`; or with `identity` the secret half, as age takes it."""
+    return "\n".join(Keyring(key).identities if identity else Keyring(key).recipients)
+
+
+def recipient_command(
+    key: Annotated[Path, Argument(metavar="KEY", help="A key from `veilcap keygen`, age or SSH.")],
+    identity: Annotated[bool, Option("--identity", help="Print the SECRET key instead, for `age -i`.")] = False,
+) -> None:
+    """Print a key's public recipient, which others give to `protect --to`."""
+    print(recipient(key, identity=identity))
+
+
+def detect(
+    photo: Source,
+    find: Kinds = "faces",
+    *,
+    sensitivity: float = 0.5,
+    keep: Iterable[BoxLike] = (),
+    preview: PathLike | None = None,
+    force: bool = False,
+) -> list[Box]:
     """The boxes that `protect` would use. `find` names any of "faces", "text" and "people"."""
-    kinds, destination = detectors.ready(find), destination_for(photo, preview, force)
-    boxes = detectors.find_in_every_view(opened := read_photo(photo), kinds)
-    if destination:
-        destination.write(encode_png(Photo(outlined(opened.rgb, boxes), opened.profile)), private=True)
-    return boxes
+    return list(_detect(photo, Search(find, sensitivity, keep), destination_for(photo, preview, force)).boxes)
 
 
 def detect_command(
-    photos: Photos,
-    find: Find = None,
+    photos: flags.Photos,
+    find: flags.Find = None,
+    sensitivity: flags.Sensitivity = 0.5,
+    keep: flags.Keep = None,
     as_json: Annotated[bool, Option("--json", help="Print the boxes in the form that --regions reads.")] = False,
-    preview: Annotated[Path | None, Option(metavar="DIR", help="Draw the boxes on copies, here.")] = None,
-    force: Force = False,
-    jobs: Jobs = None,
+    preview: Annotated[Path | None, Option(metavar="DIR", help="Draw the boxes on copies, with an index.html.")] = None,
+    recursive: flags.Recursive = False,
+    force: flags.Force = False,
+    jobs: flags.Jobs = None,
 ) -> None:
     """Show the boxes that `protect` would encrypt."""
-    files, kinds = list_photos(photos), detectors.ready(find or "faces")
-    previews = {} if preview is None else plan(files, preview, force)
-    work = {file: partial(detect, file, kinds, preview=previews.get(file)) for file in files}
-    found = {each.photo: each.value for each in run(work, "detect", jobs) if each.value is not None}
+    files, search = list_photos(photos, recursive, preview), Search(find or "faces", sensitivity, keep or ())
+    previews = {} if preview is None else plan(files, preview, force, trees=photos if recursive else ())
+    page = page_in(preview, force) if preview and is_folder(preview) else None
+    outcomes = list(run({file: partial(_detect, file, search, previews.get(file)) for file in files}, "detect", jobs))
+    found = {outcome.photo: outcome.value.boxes for outcome in outcomes if outcome.value}
+    if page:
+        write_page(page, outcomes)
     if as_json:
         print(json.dumps([{"file": str(file), "boxes": list(map(asdict, found[file]))} for file in found]))
     else:
@@ -77,99 +103,184 @@ def detect_command(
 
 def protect(
     photo: Source,
-    key: Key | PathLike,
+    key: Key | PathLike | None = None,
     output: PathLike | None = None,
     *,
+    to: Paths = (),
+    passphrase: str | None = None,
+    format: str | None = None,
+    size: int | None = None,
+    survive: str | None = None,
+    keep_metadata: bool = False,
     find: Kinds | None = None,
+    sensitivity: float = 0.5,
+    keep: Iterable[BoxLike] = (),
     boxes: Iterable[BoxLike] | None = None,
     regions: PathLike | None = None,
     cipher: str = "aes",
     force: bool = False,
-) -> ProtectedPhoto:
-    """Encrypt a photo's regions, and write it to `output` (a .png file or a folder) if that is given.
+) -> ProtectedPhoto | PhotoFile:
+    """Encrypt a photo's regions, and write it to `output` (a file or a folder) if that is given.
 
     The regions are `boxes`, those of the `regions` file and what `find` finds, together; with none of the three, the
     faces. If there are no regions it raises `NoRegions`, so what it returns is always protected.
     """
-    if cipher not in CIPHERS:
-        raise UsageError(f"unknown cipher {cipher!r}: choose {' or '.join(CIPHERS)}")
-    if cipher == "drpe":
-        warnings.warn(DRPE_WARNING, VeilcapWarning, stacklevel=2)
-    secret, kinds, name = _key(key), _kinds(find, boxes, regions), name_of(photo)
-    (given,) = given_boxes([Path(name)], boxes, regions).values()
-    destination, opened = destination_for(photo, output, force, key, regions), open_photo(photo)
-    if isinstance(opened, ProtectedPhoto):
-        raise VeilcapError(f"{name}: already protected, and a second time would lose its regions; reveal it first")
-    protected = seal(opened, given + detectors.find_in_every_view(opened, kinds), secret, cipher, name)
-    del opened  # a large one should not wait in memory beside the encoder's copies
-    if destination:
-        destination.write(encode_png(protected))
-    warn_of_losses(name, protected.lost)
-    return protected
+    search, path = Search(_kinds(find, boxes, regions), sensitivity, keep), Path(name_of(photo))
+    kind = Kind(Keyring(key, to, passphrase), cipher, format or _named(output), size, survive, keep_metadata)
+    destination = destination_for(photo, output, force, key, regions, suffix=kind.suffix)
+    return _protect(photo, search, given_boxes([path], boxes, regions)[path], kind, destination)[0]
 
 
 def protect_command(
-    photos: Photos,
-    key: KeyFile,
-    output: Output,
-    find: Find = None,
+    photos: flags.Photos,
+    output: flags.Output,
+    key: flags.KeyFile = None,
+    to: Annotated[list[str] | None, Option(metavar="RECIPIENT", help="An age or SSH public key; repeatable.")] = None,
+    passphrase: flags.Passphrase = False,
+    format: Annotated[str | None, Option(metavar="png|jpeg", help="From a JPEG, the original file returns.")] = None,
+    size: Annotated[int | None, Option(metavar="PX", help=f"Limit the longer side. {flags.UP_TO['size']}")] = None,
+    survive: Annotated[str | None, Option(metavar="jpeg", help="A likeness returns even after a chat app.")] = None,
+    keep_metadata: Annotated[bool, Option("--keep-metadata", help="Leave the date, place and camera.")] = False,
+    find: flags.Find = None,
+    sensitivity: flags.Sensitivity = 0.5,
+    keep: flags.Keep = None,
     box: Annotated[list[str] | None, Option(metavar="X,Y,W,H", help=_BOX_HELP)] = None,
     regions: Annotated[Path | None, Option(metavar="FILE", help="Boxes in a JSON or CSV file.")] = None,
     cipher: Annotated[str, Option(metavar="aes|drpe", help="DRPE is for study, not for secrets.")] = "aes",
-    force: Force = False,
-    jobs: Jobs = None,
+    preview: Annotated[str | None, Option(metavar="[DIR]", help="Write an index.html, there or in the output.")] = None,
+    copy_rest: Annotated[bool, Option("--copy-rest", help="Pass on photos without regions, less metadata.")] = False,
+    recursive: flags.Recursive = False,
+    skip_existing: flags.SkipExisting = False,
+    force: flags.Force = False,
+    jobs: flags.Jobs = None,
 ) -> None:
     """Encrypt the faces in photos, or other regions.
 
     Faces are found unless --box, --regions or --find is given. A detector misses some: look before you share.
     """
-    files, kinds = list_photos(photos), _kinds(find or None, box or None, regions)
-    given, destinations = given_boxes(files, box, regions), plan(files, output, force, key, regions)
-    task = partial(_written, protect, key=_key(key), find=kinds, cipher=cipher)
-    work = {file: partial(task, file, to, boxes=given[file]) for file, to in destinations.items()}
-    tally = Counter(each.value for each in run(work, "protect", jobs))
-    print(f"{tally[True]} protected, {tally[False]} without regions, {tally[None]} failed")
-    raise Exit(int(None in tally))
+    left_out: list[str] = []
+    files = list_photos(photos, recursive, output, left_out.append)
+    search = Search(_kinds(find or None, box or None, regions), sensitivity, keep or ())
+    given, phrase = given_boxes(files, box, regions), _asked(twice=sys.stdin.isatty()) if passphrase else None
+    kind = Kind(Keyring(key, to or (), phrase), cipher, format or _named(output), size, survive, keep_metadata)
+    plans = plan(files, output, force, key, regions, suffix=kind.suffix, trees=photos if recursive else ())
+    page = None if preview is None else page_in(Path(preview or output), force)
+    if keep and len(files) > 1:
+        warnings.warn("--keep leaves that place clear in every photo", VeilcapWarning, stacklevel=1)
+    task = partial(_in_folder, search, kind, copy_rest, skip_existing)
+    outcomes = list(run({file: partial(task, file, given[file], plans[file]) for file in files}, "protect", jobs))
+    if page:
+        write_page(page, outcomes)
+    for line in left_out:
+        log.info("%s", line)
+    tally = Counter(each.value.state for each in outcomes if each.value)
+    _sum_up(tally, len(files), "protected", "copied" if copy_rest else "without regions", *["skipped"] * skip_existing)
 
 
-def reveal(photo: Source, key: Key | PathLike, output: PathLike | None = None, *, force: bool = False) -> Photo:
-    """Decrypt a protected photo bit for bit, or raise `NotProtected`, `NewerFormat`, `WrongKey` or `Damaged`."""
-    secret, destination = _key(key), destination_for(photo, output, force, key)
-    try:
-        clear = unseal(open_photo(photo, strict=True), secret, name_of(photo))
-    except NotAPicture as error:
-        raise NotProtected(str(error)) from None
+def reveal(
+    photo: Source,
+    key: Key | PathLike | None = None,
+    output: PathLike | None = None,
+    *,
+    passphrase: str | None = None,
+    force: bool = False,
+) -> Photo:
+    """Decrypt a protected photo, or raise `NotProtected`, `NewerFormat`, `WrongKey` or `Damaged`."""
+    destination = destination_for(photo, output, force, key, suffix=None)
+    revealed = kinds.reveal(photo, Keyring(key, (), passphrase))
+    if output and destination:
+        path, content = _as_file(name_of(photo), revealed, destination.path, Path(output))
+        replace(destination, path=path).write(content, private=True)
+    return revealed
+
+
+def reveal_command(
+    photos: flags.Photos,
+    output: flags.Output,
+    key: flags.KeyFile = None,
+    passphrase: flags.Passphrase = False,
+    recursive: flags.Recursive = False,
+    skip_existing: flags.SkipExisting = False,
+    force: flags.Force = False,
+    jobs: flags.Jobs = None,
+) -> None:
+    """Decrypt protected photos: exactly or not at all, but for the likeness that --survive carries."""
+    files, tally, taken = list_photos(photos, recursive, output), Counter[str](), set[str]()
+    keys = Keyring(key, (), _asked() if passphrase else None)
+    plans = plan(files, output, force, key, suffix=None, trees=photos if recursive else ())
+    work = {file: partial(_revealed, file, keys, plans[file].path, output) for file in files}
+    for photo, value, *_ in run(work, "reveal", jobs):
+        if value:  # written here, where the names of all originals meet
+            destination = replace(plans[photo], path=unused(value[0], taken, photo))
+            try:
+                if not (skipped := skip_existing and destination.path.is_file()):
+                    destination.write(value[1], private=True)
+                tally["skipped" if skipped else "revealed"] += 1
+            except (VeilcapError, OSError) as error:
+                log.error("error: %s", error)
+    _sum_up(tally, len(files), "revealed", *["skipped"] * skip_existing)
+
+
+def _detect(source: Source, search: Search, preview: Destination | None) -> Result:
+    boxes = search.boxes(photo := read_photo(source))
+    if preview:
+        preview.write(encode_png(Photo(outlined(photo.rgb, boxes), photo.profile)), private=True)
+    return Result(f"{len(boxes) or 'nothing'} found", preview.path if preview else None, boxes, photo.size)
+
+
+def _protect(
+    source: Source, search: Search, given: list[Box], kind: Kind, destination: Destination | None, copy: bool = False
+) -> tuple[ProtectedPhoto | PhotoFile, Result]:
+    photo, name = open_photo(source), name_of(source)
+    if kinds.is_protected(photo):
+        raise VeilcapError(f"{name}: already protected, and a second time would lose its regions; reveal it first")
+    boxes, size = search.boxes(photo, given), photo.size
+    done = kind.shared(source, photo, []) if copy and not boxes else kind.protect(source, photo, boxes)
+    del photo  # a large one should not wait in memory beside the encoder's copies
     if destination:
-        destination.write(encode_png(clear), private=True)
-        warn_of_losses(name_of(photo), clear.lost)
-    return clear
+        destination.write(done.content if isinstance(done, PhotoFile) else encode_png(done))
+    warn_of_losses(name, done.lost)
+    return done, Result("protected" if boxes else "copied", destination.path if destination else None, boxes, size)
 
 
-def reveal_command(photos: Photos, key: KeyFile, output: Output, force: Force = False, jobs: Jobs = None) -> None:
-    """Decrypt protected photos, exactly or not at all."""
-    task, destinations = partial(_written, reveal, key=_key(key)), plan(list_photos(photos), output, force, key)
-    work = {file: partial(task, file, to) for file, to in destinations.items()}
-    tally = Counter(each.value for each in run(work, "reveal", jobs))
-    print(f"{tally[True]} revealed, {tally[None]} failed")
-    raise Exit(int(None in tally))
-
-
-def _written(function: Callable[..., Photo], file: Path, to: Destination, **options: object) -> bool:
-    """Whether there was anything to write. The photo itself is too large to send between processes."""
+def _in_folder(search: Search, kind: Kind, copy: bool, skip: bool, file: Path, given: list, to: Destination) -> Result:
+    if skip and to.path.is_file() and not to.inputs:
+        return Result("skipped", to.path)
     try:
-        return bool(function(file, output=to, **options))
+        return _protect(file, search, given, kind, to.check(), copy)[1]
     except NoRegions as nothing:
         stale = f"; the {to.path} that is there is from before" if to.path.exists() else ""
         warnings.warn(f"{nothing}{stale}", VeilcapWarning, stacklevel=1)
-        return False
+        return Result("without regions", file)
 
 
-def _key(key: Key | PathLike) -> Key:
-    if not isinstance(key, Key | PathLike):
-        raise UsageError("the key is a key file's path, or what `keygen` returned")
-    return key if isinstance(key, Key) else Key.load(key)
+def _revealed(file: Path, keys: Keyring, planned: Path, output: Path) -> tuple[Path, bytes]:
+    return _as_file(str(file), kinds.reveal(file, keys), planned, output)
 
 
-def _kinds(find: Kinds | None, boxes: object, regions: object) -> tuple[str, ...]:
-    default = ("faces",) if boxes is None and regions is None else ()
-    return detectors.ready(default if find is None else find)
+def _as_file(name: str, photo: Photo, planned: Path, output: Path) -> tuple[Path, bytes]:
+    """An original as it was, under its own name unless the user chose one; else a PNG."""
+    if isinstance(photo, PhotoFile) and (planned != output or is_kind(output, Path(photo.name).suffix)):
+        return planned if planned == output else planned.with_name(photo.name), photo.content
+    if not is_kind(planned, ".png"):
+        raise UsageError(f"{output}: the output is a PNG, or an original as it was; name such a file or a folder")
+    warn_of_losses(name, photo.lost)
+    return planned, encode_png(photo)
+
+
+def _asked(twice: bool = False) -> str:
+    return str(prompt("Passphrase", hide_input=True, confirmation_prompt=twice, err=True))
+
+
+def _named(output: PathLike | None) -> str | None:
+    return "png" if output and is_kind(Path(output), ".png") else None
+
+
+def _kinds(find: Kinds | None, boxes: object, regions: object) -> Kinds:
+    return find if find is not None else "faces" if boxes is None and regions is None else ()
+
+
+def _sum_up(tally: Counter[str], total: int, *states: str) -> None:
+    failed = total - tally.total()
+    print(*(f"{tally[state]} {state}" for state in states), f"{failed} failed", sep=", ")
+    raise Exit(int(failed > 0))

@@ -13,7 +13,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from veilcap.encryption import aes, drpe
-from veilcap.errors import NoRegions, NotProtected, VeilcapError, VeilcapWarning, WrongKey
+from veilcap.errors import NoRegions, VeilcapError, VeilcapWarning, WrongKey
 from veilcap.photos import Photo
 from veilcap.regions.boxes import MAX_BOXES, Box, union
 from veilcap.tool.formats.container import CHECK_BYTES, MAC_BYTES, MAX_DRPE_PIXELS, SALT_BYTES, Header, damaged
@@ -25,7 +25,7 @@ Subkey = Callable[[str], bytes]  # one file's key for each purpose
 
 def seal(photo: Photo, boxes: Sequence[Box], key: Key, cipher: str = "aes", name: str = "the image") -> ProtectedPhoto:
     """Encrypt the boxes, clipped to the photo, under a fresh salt. `name` is for messages."""
-    inside = _fitted(boxes, photo, cipher, name)
+    inside = fitted(boxes, photo, cipher, name)
     mask, salt = union(inside, *photo.size), secrets.token_bytes(SALT_BYTES)
     pixels, subkey = photo.pixels.copy(), partial(aes.derive, key.secret, salt)
     invisible = _lift_invisible(pixels, mask, subkey)
@@ -35,10 +35,10 @@ def seal(photo: Photo, boxes: Sequence[Box], key: Key, cipher: str = "aes", name
     return ProtectedPhoto(pixels, photo.profile, photo.lost, header=header, body=body, invisible=invisible)
 
 
-def unseal(photo: Photo, key: Key, name: str = "the image") -> Photo:
+def unseal(photo: ProtectedPhoto, key: Key | None, name: str = "the image") -> Photo:
     """The inverse of `seal`. If only pixels outside the regions have changed, it warns and goes on."""
-    if not isinstance(photo, ProtectedPhoto):
-        raise NotProtected(f"{name}: not a protected file, or a website or an editor has stripped its chunk")
+    if key is None:
+        raise WrongKey(f"{name}: wrong key: it needs one from `veilcap keygen`")
     header, mask, subkey = photo.header, photo.mask, partial(aes.derive, key.secret, photo.header.salt)
     if not hmac.compare_digest(header.key_check, subkey("check")[:CHECK_BYTES]):
         raise WrongKey(f"{name}: wrong key: it was protected with another")
@@ -58,7 +58,7 @@ def unseal(photo: Photo, key: Key, name: str = "the image") -> Photo:
     return Photo(pixels, photo.profile, photo.lost)
 
 
-def _fitted(boxes: Sequence[Box], photo: Photo, cipher: str, name: str) -> tuple[Box, ...]:
+def fitted(boxes: Sequence[Box], photo: Photo, cipher: str, name: str) -> tuple[Box, ...]:
     if not boxes:
         raise NoRegions(f"{name}: no regions found or given, so nothing was protected and no file was written")
     if len(boxes) > MAX_BOXES:
