@@ -1,5 +1,6 @@
 """Whole folders by command line: trees, continuing a run, the summary, and the page to look at."""
 
+# ruff: noqa: F811  (the fixture `veilcap` is imported)
 import html
 import json
 import os
@@ -44,7 +45,7 @@ def test_a_tree_returns_as_it_was_and_the_summary_names_the_rest(veilcap):
     to = veilcap("recipient my.key")[1].strip()
     status, out, err = veilcap(f"protect in --recursive --to {to} --box 2,3,9,9 -o out --jobs 2")
     assert (status, out) == (0, "4 protected, 0 without regions, 0 failed\n")
-    assert re.search(r"1 videos?: 2020.party\.MOV", err) and "notes.txt" in err
+    assert re.search(r"videos \(1\): in.2020.party\.MOV", err) and "notes.txt" in err
     assert sorted(contents("out")) == ["2020/a.jpg", "2020/june/b.jpg", "a-2.jpg", "a.jpg"]
     assert veilcap("reveal out --recursive --key my.key -o back")[0] == 0 and contents("back") == before
     keygen("other.key")
@@ -129,7 +130,8 @@ onload = () => setTimeout(() => document.body.textContent = JSON.stringify({titl
     const box = figure.querySelector("rect")?.getBoundingClientRect();
     return {name: figure.querySelector("b").textContent, width: image?.naturalWidth,
       numbers: [...figure.querySelectorAll("text")].map(text => text.textContent),
-      corner: box && [box.x - frame.x, box.y - frame.y].map(at => at * image.naturalWidth / frame.width)}})}), 200)</script>"""
+      corner: box && [box.x - frame.x, box.y - frame.y].map(at => at * image.naturalWidth / frame.width)}
+  })}), 200)</script>"""
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")

@@ -98,8 +98,8 @@ def test_what_a_folder_leaves_out_is_counted(tmp_path, caplog):
         (tmp_path / name).touch()
     with caplog.at_level(logging.INFO, "veilcap"), pytest.MonkeyPatch.context() as patch:
         patch.setattr(logging.getLogger("veilcap"), "propagate", True)
-        assert list_photos(tmp_path) == [tmp_path / "a.jpg"]
-    assert "left out 1 that are folders or not photos, such as b.mov" in caplog.text
+        assert list(list_photos(tmp_path)) == [tmp_path / "a.jpg"]
+    assert f"left out videos (1): {tmp_path / 'b.mov'}" in caplog.text
 
 
 def test_reveal_names_undecodable_files_by_its_own_errors(tmp_path):

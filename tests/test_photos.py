@@ -38,7 +38,7 @@ def raw_png(width, height, depth, colour, rows, **extra):
 def test_modes_and_formats_read_as_pillow_shows_them(tmp_path, mode, name):
     pillow_heif.register_heif_opener()
     Image.fromarray(PIXELS).convert(mode).save(tmp_path / name)
-    assert list_photos(tmp_path) == [tmp_path / name]
+    assert list(list_photos(tmp_path)) == [tmp_path / name]
     with Image.open(tmp_path / name) as image:
         assert np.array_equal(read_rgb(tmp_path / name), image.convert("RGB"))
 

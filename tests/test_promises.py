@@ -82,20 +82,18 @@ def within(part, whole):
     return all(within(part[name], whole[name]) for name in part) if isinstance(part, dict) else part == whole
 
 
+def is_eased(line, present):
+    """Whether what this line requires has only become optional."""
+    name, requires, names = line.partition(" requires ")
+    if requires:
+        now = (literal_eval(each.partition(requires)[2]) for each in present if each.startswith(name + requires))
+        return any(set(each) < set(literal_eval(names)) for each in now)
+    return line.replace(", in place", " = None, in place") in present
+
+
 def test_the_interface_only_grows():
     promised, present = set((VECTORS / "interface.txt").read_text("utf-8").splitlines()), set(interface())
-    asked = {
-        line.partition(" requires ")[0]: set(literal_eval(line.partition(" requires ")[2]))
-        for line in present
-        if " requires " in line
-    }
-    lines = (line.partition(" requires ") for line in promised)
-    eased = {
-        name + word + names
-        for name, word, names in lines
-        if word and name in asked and asked[name] <= set(literal_eval(names))
-    }
-    assert not promised - present - eased, "programs rely on these"
+    assert not [line for line in promised - present if not is_eased(line, present)], "programs rely on these"
     assert not present - promised, "add these lines to interface.txt"
 
 

@@ -25,9 +25,7 @@ from reedsolo import RSCodec
 import veilcap
 from veilcap import Damaged, NotProtected, UsageError, VeilcapError, WrongKey, keygen, protect, recipient, reveal
 from veilcap.data.samples import sample
-from veilcap.tool.formats.age import Keyring
-from veilcap.tool.formats.keys import Key
-from veilcap.tool.formats.protected import open_photo
+from veilcap.tool.formats.keys import Key, Keyring
 
 pytestmark = pytest.mark.filterwarnings("ignore::veilcap.VeilcapWarning")
 VECTORS = Path(__file__).parent / "vectors" / "sharing"
@@ -215,12 +213,10 @@ def test_a_wrong_call_is_refused_without_repeating_a_secret(call):
     assert "AGE-SECRET" not in str(refusal.value)
 
 
-@pytest.mark.parametrize("kind", [{"format": "jpeg"}, {"survive": "jpeg"}])
-def test_it_is_not_protected_twice(kind):
-    protect("a.jpg", KEY, "b.jpg", boxes=[FACE], **kind)
+def test_an_envelope_is_not_protected_twice():
+    protect("a.jpg", KEY, "b.jpg", boxes=[FACE], format="jpeg")
     with pytest.raises(VeilcapError, match="already protected"):
         protect("b.jpg", KEY, boxes=[FACE])
-    assert ("encrypted original" in open_photo("b.jpg").lost) == ("format" in kind)  # of which `cloak` warns
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ import re
 import warnings
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -149,17 +149,15 @@ def read_rgb(source: Source) -> np.ndarray:
     return read_photo(source).rgb
 
 
-def list_photos(
-    paths: Paths, recursive: bool = False, output: PathLike | None = None, tell: Callable[[str], None] = log.info
-) -> list[Path]:
-    """Each file once, with a folder replaced by its pictures, hidden files aside. `tell` is given what is left out.
+def list_photos(paths: Paths, recursive: bool = False, output: PathLike | None = None) -> dict[Path, Path]:
+    """Each file once, with the subfolder that it was found in. A folder stands for its pictures, hidden files aside.
 
-    A named file is listed whether or not it exists, so that it fails by itself when it is read. `recursive` enters
-    neither links nor the `output` folder.
+    A named file is listed whether or not it exists, so that it fails by itself when it is read. What is left out is
+    logged. `recursive` enters neither links nor the `output` folder.
     """
     formats = {*_formats(), "MPO"}
     suffixes = {suffix for suffix, name in Image.registered_extensions().items() if name in formats}
-    found: dict[str, Path] = {}
+    found: dict[str, tuple[Path, Path]] = {}
 
     def sort(folder: Path) -> Iterator[tuple[str, Path]]:
         for file in sorted(file for file in folder.iterdir() if not file.name.startswith(".")):
@@ -167,7 +165,7 @@ def list_photos(
                 suffix = file.suffix.lower()
                 yield "photos" if suffix in suffixes else "videos" if suffix in _VIDEOS else "other files", file
             elif not recursive or file.is_symlink() or not os.access(file, os.R_OK | os.X_OK):
-                yield "folders" if recursive else "folders (see --recursive)", file
+                yield "folders" if recursive else "folders, which --recursive enters", file
             elif output is None or file.resolve() != Path(output).resolve():
                 yield from sort(file)
 
@@ -176,14 +174,12 @@ def list_photos(
         for kind, file in sort(path) if path.is_dir() else [("photos", path)]:
             kinds[kind].append(file)
         if not (inside := kinds.pop("photos", None)):
-            raise UsageError(
-                f"{path}: no photos in this folder" + " (--recursive enters its folders)" * (not recursive)
-            )
+            raise UsageError(f"{path}: no photos in this folder (only --recursive enters the folders inside it)")
         for kind, files in kinds.items():
-            tell(f"{path}: left out {len(files)} {kind}: {', '.join(str(file.relative_to(path)) for file in files)}")
+            log.info("left out %s (%d): %s", kind, len(files), ", ".join(map(str, files)))
         for file in inside:
-            found.setdefault(os.path.normcase(file.absolute()), file)
-    return list(found.values())
+            found.setdefault(os.path.normcase(file.absolute()), (file, file.relative_to(path).parent))
+    return dict(found.values())
 
 
 def encode_png(photo: Photo) -> bytes:

@@ -1,12 +1,13 @@
 """Peak memory of `protect` and `reveal`, on Linux.
 
 python tests/benchmarks/memory.py photo            a 48-megapixel portrait, which it makes
-python tests/benchmarks/memory.py folder FOLDER    a long folder: all processes together, by quarter of the run
+python tests/benchmarks/memory.py library FOLDER   2,000 of its photos in a tree: all processes, by quarter of the run
 """
 
 import argparse
 import os
 import platform
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -58,16 +59,24 @@ def one_photo(scratch: Path) -> dict:
     return {"size": SIZE, "peak_megabytes": peaks}
 
 
-def long_folder(folder: Path, scratch: Path) -> dict:
-    command = [*VEILCAP, "protect", str(folder.absolute()), "--key", "key", "-o", "protected"]
+def library(folder: Path, scratch: Path) -> dict:
+    for n, photo in enumerate(sorted(folder.glob("*.jpg"))[:2000]):
+        (scratch / f"library/{n // 100}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(photo, scratch / f"library/{n // 100}")
+    flags = ["--recursive", "--format", "jpeg", "--size", "2048", "--copy-rest", "--preview"]
+    command = [*VEILCAP, "protect", "library", "--key", "key", "-o", "protected", *flags]
     process = psutil.Popen(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
-    totals = []
+    totals, seconds = [], {}
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
-            totals.append(sum(each.memory_info().rss for each in [process, *process.children(recursive=True)]))
+            processes = [process, *process.children(recursive=True)]
+            seconds |= {each.pid: round(sum(each.cpu_times()[:2])) for each in processes}
+            totals.append(sum(each.memory_info().rss for each in processes))
         time.sleep(0.25)
     quarters = [totals[len(totals) * n // 4 : len(totals) * (n + 1) // 4] for n in range(4)]
     return {
+        "flags": flags,
+        "cpu_seconds_by_process": sorted(seconds.values(), reverse=True),
         "closing_line": process.stdout.read().strip(),
         "peak_megabytes_by_quarter": [round(max(quarter, default=0) / 1e6) for quarter in quarters],
     }
@@ -75,14 +84,14 @@ def long_folder(folder: Path, scratch: Path) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["photo", "folder"])
+    parser.add_argument("what", choices=["photo", "library"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("-o", "--output", type=Path, default=RECORDS)
     given = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         keygen(scratch / "key")
-        record = one_photo(scratch) if given.what == "photo" else long_folder(given.folder, scratch)
+        record = one_photo(scratch) if given.what == "photo" else library(given.folder, scratch)
     record["machine"] = {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()}
     record["yunet"] = "onnx" if yunet.model_file() else "yuface"
     write_json(given.output / f"{given.what}.json", record)

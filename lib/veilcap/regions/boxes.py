@@ -48,9 +48,8 @@ class Box:
 
     def scaled(self, old: Size, new: Size) -> "Box":
         """The smallest box that covers this one once its picture is resized."""
-        xs, ys = ((self.x, self.x + self.w), (self.y, self.y + self.h))
-        (left, right), (top, bottom) = [x * new[0] / old[0] for x in xs], [y * new[1] / old[1] for y in ys]
-        return Box.around(left, top, right, bottom, self.kind, self.score)
+        left, right = self.x * new[0] / old[0], (self.x + self.w) * new[0] / old[0]
+        return Box.around(left, self.y * new[1] / old[1], right, (self.y + self.h) * new[1] / old[1], self.kind)
 
     def without(self, clear: "Box") -> list["Box"]:
         """Up to four parts that lie around the `clear` box; nothing, if this is a face whose centre is in it."""

@@ -7,7 +7,7 @@ import numpy as np
 from veilcap.errors import UsageError
 from veilcap.photos import Photo
 from veilcap.regions.boxes import Box, union
-from veilcap.regions.files import BoxLike, as_boxes
+from veilcap.regions.files import BoxLike, as_box
 
 KINDS = ("faces", "text", "people")
 PERSON_GROWTH = 1.1  # DETR's boxes cut off fingers and hair
@@ -32,7 +32,7 @@ class Search:
     def __init__(self, kinds: str | Iterable[str], sensitivity: float = 0.5, keep: Iterable[BoxLike] = ()) -> None:
         if not isinstance(sensitivity, int | float) or not 0 <= sensitivity <= 1:
             raise UsageError(f"the sensitivity is {sensitivity!r}, and must be from 0 to 1")
-        self.kinds, self.sensitivity, self.keep = ready(kinds), sensitivity, as_boxes(keep)
+        self.kinds, self.sensitivity, self.keep = ready(kinds), sensitivity, list(map(as_box, keep))
 
     def boxes(self, photo: Photo, given: Iterable[Box] = ()) -> list[Box]:
         """Those given, and those found as any viewer shows the photo: on white, without its alpha, or on black."""

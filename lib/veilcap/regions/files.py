@@ -59,19 +59,15 @@ def as_box(given: BoxLike, in_file: bool = False) -> Box:
     return Box.around(x, y, x + w, y + h)
 
 
-def as_boxes(boxes: Iterable[BoxLike] | None) -> list[Box]:
-    listed = [] if boxes is None else [boxes] if isinstance(boxes, Box | str) else list(boxes)
-    if listed and all(isinstance(side, numbers.Real) for side in listed):
-        raise UsageError(f"that takes a list of boxes: for one, write [{tuple(listed)}]")
-    return list(map(as_box, listed))
-
-
 def given_boxes(
     photos: Sequence[Path], boxes: Iterable[BoxLike] | None, regions: PathLike | None
 ) -> dict[Path, list[Box]]:
     """Each photo's boxes: those for all, and its own in the regions file."""
+    shared = [] if boxes is None else [boxes] if isinstance(boxes, Box | str) else list(boxes)
+    if shared and all(isinstance(side, numbers.Real) for side in shared):
+        raise UsageError(f"`boxes` is a list of boxes: for one, write [{tuple(shared)}]")
     listed = {} if regions is None else read_regions(regions)
-    return assign({**listed, None: [*as_boxes(boxes), *listed.get(None, [])]}, photos, Path(regions or "").parent)
+    return assign({**listed, None: [*map(as_box, shared), *listed.get(None, [])]}, photos, Path(regions or "").parent)
 
 
 def read_regions(path: PathLike) -> Regions:

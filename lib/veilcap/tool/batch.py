@@ -7,7 +7,7 @@ import sys
 import threading
 import warnings
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import BrokenExecutor, ProcessPoolExecutor
 from dataclasses import dataclass
 from itertools import count, islice
@@ -64,28 +64,19 @@ class Outcome(NamedTuple, Generic[T]):
 
 
 def plan(
-    photos: Sequence[Path],
-    output: PathLike,
-    force: bool,
-    *other_inputs: object,
-    suffix: str | None = ".png",
-    trees: Sequence[Path] = (),
+    photos: Mapping[Path, Path], output: PathLike, force: bool, *other_inputs: object, suffix: str | None = ".png"
 ) -> dict[Path, Destination]:
-    """`output/<stem><suffix>` for each photo, numbered where stems clash; or for one photo, `output` if it is a file's.
+    """`output/<subfolder>/<stem><suffix>` for each photo, numbered where they clash; or `output`, if it is a file's.
 
-    A photo in one of the `trees` keeps its folders. Without a `suffix` it is .png, and the name may yet change.
+    Without a `suffix` it is .png, and the name may yet change.
     """
     output, paths = Path(output), []
     if is_folder(output):
         if output.exists() and not output.is_dir():
             raise UsageError(f"{output}: not a folder")
-        for photo in photos:
-            top = next((tree for tree in trees if tree in photo.parents), photo.parent)
-            paths.append(output / photo.parent.relative_to(top) / (photo.stem + (suffix or ".png")))
-        taken, given = {folded(str(path)) for path in paths}, set[str]()
-        paths = [
-            unused(to, taken if folded(str(to)) in given else given, of) for of, to in zip(photos, paths, strict=True)
-        ]
+        wanted = {photo: output / folder / (photo.stem + (suffix or ".png")) for photo, folder in photos.items()}
+        taken, given = {folded(str(path)) for path in wanted.values()}, set[str]()
+        paths = [unused(to, taken if folded(str(to)) in given else given, photo) for photo, to in wanted.items()]
     elif suffix and not is_kind(output, suffix):
         raise UsageError(f"{output}: the output is a {suffix[1:].upper()}; name a {suffix} file or a folder")
     elif len(photos) != 1:
@@ -103,7 +94,7 @@ def destination_for(
         origin = photo if isinstance(photo, PathLike) else getattr(photo, "filename", None)  # as a PIL image has
         if not origin and is_folder(Path(output)):
             raise UsageError(f"{output}: an image in memory has no name of its own; name a {suffix or '.png'} file")
-        (output,) = plan([Path(origin or "image")], output, force, *other_inputs, suffix=suffix).values()
+        (output,) = plan({Path(origin or "image"): Path()}, output, force, *other_inputs, suffix=suffix).values()
     return output.check() if output and suffix else output
 
 
@@ -117,10 +108,8 @@ def is_kind(path: Path, suffix: str) -> bool:
 
 def unused(path: Path, taken: set[str], photo: object) -> Path:
     """Take this path, or if it is taken, the first numbered one that is not."""
-    free = next(
-        each for n in count(1) if folded(str(each := path.with_stem(path.stem + f"-{n}" * (n > 1)))) not in taken
-    )
-    if free != path:
+    numbered = (path.with_stem(f"{path.stem}-{n}") if n > 1 else path for n in count(1))
+    if (free := next(each for each in numbered if folded(str(each)) not in taken)) != path:
         warnings.warn(f"{photo}: another photo has its name, so its output is {free.name}", VeilcapWarning, 4)
     taken.add(folded(str(free)))
     return free

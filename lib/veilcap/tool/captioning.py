@@ -42,7 +42,7 @@ def caption_command(
     recursive: Recursive = False,
 ) -> None:
     """Describe plain or protected photos. It never needs the key."""
-    files, captions = list_photos(photos, recursive), []
+    files, captions = list(list_photos(photos, recursive)), []
     for file, said in _captions(files, victim_for(model, device, beam), beam):
         captions.append({"file": str(file), "caption": said})
         if not said:

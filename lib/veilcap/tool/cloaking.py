@@ -19,6 +19,7 @@ from veilcap.photos import Photo, Source, encode_png, list_photos, name_of
 from veilcap.tool.batch import destination_for, plan, run, warn_of_losses
 from veilcap.tool.captioning import victim_for
 from veilcap.tool.flags import Beam, Bound, Device, Force, ModelName, Output, Photos, Recursive, Steps
+from veilcap.tool.formats.kinds import seam_in
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
@@ -84,7 +85,7 @@ def cloak(
     goal, victim = _goal(say, add, hide, scramble, similar_words), victim_for(model, device, beam)
     goal.check(victim)
     destination = destination_for(photo, output, force, similar_words)
-    name, photo = name_of(photo), open_photo(photo)
+    name, dropped, photo = name_of(photo), ("encrypted original",) if seam_in(photo) else (), open_photo(photo)
     if not photo.outside.any():
         raise VeilcapError(f"{name}: every pixel is encrypted or partly transparent, so none may change")
     if isinstance(photo, ProtectedPhoto):
@@ -103,7 +104,7 @@ def cloak(
     }
     met, quality = all(map(goal.given(before).met, said.values())), psnr(photo.rgb, saved.rgb)
     after, shared = said.pop(SAVED), tuple(said.values())
-    warn_of_losses(name, photo.lost)
+    warn_of_losses(name, photo.lost + dropped)
     return Cloaked(replace(saved, lost=photo.lost), before, after, met, quality, attempt.steps, path, shared)
 
 
@@ -135,8 +136,7 @@ def cloak_command(
     check_limits(steps=steps, beam=beam, bound=bound)
     wish: dict[str, Any] = {"say": say, "add": add or (), "hide": hide or (), "scramble": scramble}
     goal = _goal(**wish, similar_words=(groups := similar or not no_similar))
-    files, tally = list_photos(photos, recursive, output), Counter[str]()
-    destinations = plan(files, output, force, similar, trees=photos if recursive else ())
+    destinations, tally = plan(list_photos(photos, recursive, output), output, force, similar), Counter[str]()
     task = partial(cloak, **wish, model=victim_for(model, device, beam), similar_words=groups, beam=beam)
     task = partial(task, survive=survive, method=method, steps=steps, bound=bound)
     if hide:

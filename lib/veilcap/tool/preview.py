@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass
 from html import escape
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 from veilcap.regions.boxes import Box, Size
@@ -21,8 +21,7 @@ text {fill: #fff; stroke: currentColor; stroke-width: .3em; paint-order: stroke}
 with <code>--find faces --box X,Y,W,H</code>, and leave one clear with <code>--keep X,Y,W,H</code>.</p>"""
 
 
-@dataclass(frozen=True)
-class Result:
+class Result(NamedTuple):
     """What became of one photo, and a picture of it. The boxes are in pixels of the input, of this `size`."""
 
     state: str

@@ -22,14 +22,15 @@ from veilcap.regions.files import BoxLike, given_boxes
 from veilcap.tool import flags
 from veilcap.tool.batch import Destination, destination_for, is_folder, is_kind, plan, run, unused, warn_of_losses
 from veilcap.tool.formats import kinds
-from veilcap.tool.formats.age import Keyring
-from veilcap.tool.formats.keys import Key
+from veilcap.tool.formats.keys import Key, Keyring
 from veilcap.tool.formats.kinds import Kind, PhotoFile
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
+from veilcap.tool.formats.sealing import fitted
 from veilcap.tool.preview import Result, page_in, write_page
 
 Kinds = str | Iterable[str]
 _BOX_HELP = "A box in pixels, each number below 1e9; may be repeated, up to 10000 times."
+_ask = partial(prompt, "Passphrase", hide_input=True, err=True)
 
 
 def keygen(path: PathLike | None = None) -> Key:
@@ -85,7 +86,7 @@ def detect_command(
 ) -> None:
     """Show the boxes that `protect` would encrypt."""
     files, search = list_photos(photos, recursive, preview), Search(find or "faces", sensitivity, keep or ())
-    previews = {} if preview is None else plan(files, preview, force, trees=photos if recursive else ())
+    previews = {} if preview is None else plan(files, preview, force)
     page = page_in(preview, force) if preview and is_folder(preview) else None
     outcomes = list(run({file: partial(_detect, file, search, previews.get(file)) for file in files}, "detect", jobs))
     found = {outcome.photo: outcome.value.boxes for outcome in outcomes if outcome.value}
@@ -125,10 +126,12 @@ def protect(
     The regions are `boxes`, those of the `regions` file and what `find` finds, together; with none of the three, the
     faces. If there are no regions it raises `NoRegions`, so what it returns is always protected.
     """
-    search, path = Search(_kinds(find, boxes, regions), sensitivity, keep), Path(name_of(photo))
-    kind = Kind(Keyring(key, to, passphrase), cipher, format or _named(output), size, survive, keep_metadata)
+    search = Search("faces" if find is boxes is regions is None else find or (), sensitivity, keep)
+    kind = Kind(Keyring(key, to, passphrase), output, cipher, format, size, survive, keep_metadata)
     destination = destination_for(photo, output, force, key, regions, suffix=kind.suffix)
-    return _protect(photo, search, given_boxes([path], boxes, regions)[path], kind, destination)[0]
+    return _protect(
+        photo, search, given_boxes([path := Path(name_of(photo))], boxes, regions)[path], kind, destination
+    )[0]
 
 
 def protect_command(
@@ -158,12 +161,11 @@ def protect_command(
 
     Faces are found unless --box, --regions or --find is given. A detector misses some: look before you share.
     """
-    left_out: list[str] = []
-    files = list_photos(photos, recursive, output, left_out.append)
-    search = Search(_kinds(find or None, box or None, regions), sensitivity, keep or ())
-    given, phrase = given_boxes(files, box, regions), _asked(twice=sys.stdin.isatty()) if passphrase else None
-    kind = Kind(Keyring(key, to or (), phrase), cipher, format or _named(output), size, survive, keep_metadata)
-    plans = plan(files, output, force, key, regions, suffix=kind.suffix, trees=photos if recursive else ())
+    files = list_photos(photos, recursive, output)
+    search = Search(find or (() if box or regions else "faces"), sensitivity, keep or ())
+    phrase = _ask(confirmation_prompt=sys.stdin.isatty()) if passphrase else None
+    kind = Kind(Keyring(key, to or (), phrase), output, cipher, format, size, survive, keep_metadata)
+    given, plans = given_boxes([*files], box, regions), plan(files, output, force, key, regions, suffix=kind.suffix)
     page = None if preview is None else page_in(Path(preview or output), force)
     if keep and len(files) > 1:
         warnings.warn("--keep leaves that place clear in every photo", VeilcapWarning, stacklevel=1)
@@ -171,8 +173,6 @@ def protect_command(
     outcomes = list(run({file: partial(task, file, given[file], plans[file]) for file in files}, "protect", jobs))
     if page:
         write_page(page, outcomes)
-    for line in left_out:
-        log.info("%s", line)
     tally = Counter(each.value.state for each in outcomes if each.value)
     _sum_up(tally, len(files), "protected", "copied" if copy_rest else "without regions", *["skipped"] * skip_existing)
 
@@ -206,8 +206,7 @@ def reveal_command(
 ) -> None:
     """Decrypt protected photos: exactly or not at all, but for the likeness that --survive carries."""
     files, tally, taken = list_photos(photos, recursive, output), Counter[str](), set[str]()
-    keys = Keyring(key, (), _asked() if passphrase else None)
-    plans = plan(files, output, force, key, suffix=None, trees=photos if recursive else ())
+    keys, plans = Keyring(key, (), _ask() if passphrase else None), plan(files, output, force, key, suffix=None)
     work = {file: partial(_revealed, file, keys, plans[file].path, output) for file in files}
     for photo, value, *_ in run(work, "reveal", jobs):
         if value:  # written here, where the names of all originals meet
@@ -232,10 +231,10 @@ def _protect(
     source: Source, search: Search, given: list[Box], kind: Kind, destination: Destination | None, copy: bool = False
 ) -> tuple[ProtectedPhoto | PhotoFile, Result]:
     photo, name = open_photo(source), name_of(source)
-    if kinds.is_protected(photo):
+    if isinstance(photo, ProtectedPhoto) or kinds.seam_in(source):
         raise VeilcapError(f"{name}: already protected, and a second time would lose its regions; reveal it first")
     boxes, size = search.boxes(photo, given), photo.size
-    done = kind.shared(source, photo, []) if copy and not boxes else kind.protect(source, photo, boxes)
+    done = kind.make(source, photo, [] if copy and not boxes else fitted(boxes, photo, kind.cipher, name))
     del photo  # a large one should not wait in memory beside the encoder's copies
     if destination:
         destination.write(done.content if isinstance(done, PhotoFile) else encode_png(done))
@@ -266,18 +265,6 @@ def _as_file(name: str, photo: Photo, planned: Path, output: Path) -> tuple[Path
         raise UsageError(f"{output}: the output is a PNG, or an original as it was; name such a file or a folder")
     warn_of_losses(name, photo.lost)
     return planned, encode_png(photo)
-
-
-def _asked(twice: bool = False) -> str:
-    return str(prompt("Passphrase", hide_input=True, confirmation_prompt=twice, err=True))
-
-
-def _named(output: PathLike | None) -> str | None:
-    return "png" if output and is_kind(Path(output), ".png") else None
-
-
-def _kinds(find: Kinds | None, boxes: object, regions: object) -> Kinds:
-    return find if find is not None else "faces" if boxes is None and regions is None else ()
 
 
 def _sum_up(tally: Counter[str], total: int, *states: str) -> None:

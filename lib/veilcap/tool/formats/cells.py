@@ -15,14 +15,15 @@ from contextlib import suppress
 from itertools import product
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 from PIL import Image
 from reedsolo import ReedSolomonError, RSCodec
 
 from veilcap.errors import NotProtected, VeilcapError, VeilcapWarning, check_format
 from veilcap.photos import Photo, read_photo
 from veilcap.regions.boxes import Box, Size, union
-from veilcap.tool.formats.age import Keyring
 from veilcap.tool.formats.container import damaged
+from veilcap.tool.formats.keys import Keyring
 
 VERSION = 1
 CELLS, GREY, SWING = 640, 128, 88  # along the longer side, so 1.7 px each in a picture of 1,080; their grey levels
@@ -31,20 +32,19 @@ MARK, MATCH = 12, 0.6  # a mark's side, and the correlation at which it is found
 MARKS = np.unpackbits(np.frombuffer(hashlib.sha512(b"veilcap/v1/marks").digest()[:36], np.uint8)).reshape(2, MARK, MARK)
 DETAIL, GUTTER = 2, 2  # the most pixels that a cell is compressed from, and the cells between patches on the sheet
 LEAST_BYTES, BLURRED = 200, 24  # for all regions together; with fewer cells across, a region returns as a blur
-_TRIES = list(product((0, 0.25, -0.25), (0, -1, 1)))  # some filters shift the picture, and rounding may add a row
 _HEAD, _PATCH = struct.Struct(">BHH"), struct.Struct(">4H")  # version, patches, the message's length; x, y, w, h
 
 
-def carry(photo: Photo, boxes: Sequence[Box], cover: np.ndarray, keys: Keyring, name: str) -> list[Box]:
-    """Draw the photo's boxes as cells on the `cover`, which is the photo at any size, and say what they cover there."""
+def carry(photo: Image.Image, cover: np.ndarray, boxes: Sequence[Box], keys: Keyring, name: str) -> list[Box]:
+    """Draw cells over the boxes of the `cover`, which is the photo at any size, and say what they cover there."""
     shape = grid(size := (cover.shape[1], cover.shape[0]))
-    wanted = [box.scaled(photo.size, size).scaled(size, shape) for box in boxes]
+    wanted = [box.scaled(size, shape) for box in boxes]
     # pyrage pads its header at random: allow for a short one, and encrypt until it comes.
     overhead = min(len(keys.encrypt(b"")) for _ in range(1 if keys.phrase else 16))
     patches, room = lay_out(wanted, shape, overhead + LEAST_BYTES, name)
     if small := sum(min(patch.w, patch.h) < BLURRED for patch in wanted):
         warnings.warn(f"{name}: {small} of its regions are so small that only a blur will return", VeilcapWarning, 2)
-    clear = np.asarray(Image.fromarray(photo.rgb).resize((DETAIL * shape[0], DETAIL * shape[1])))
+    clear = np.asarray(photo.resize((DETAIL * shape[0], DETAIL * shape[1])))
     crops = [clear[patch.scaled((1, 1), (DETAIL, DETAIL)).slices] for patch in patches]
     tallest, sides = max(map(len, crops)), (DETAIL * GUTTER // 2,) * 2  # repeated edges cost almost no bytes
     sheet = np.hstack([np.pad(crop, ((0, tallest - len(crop)), sides, (0, 0)), "edge") for crop in crops])
@@ -131,12 +131,12 @@ def read(rgb: np.ndarray, name: str) -> tuple[list[Box], Size, bytes]:
     raise NotProtected(f"{name}: not a protected file, or a website or an editor has stripped, cropped or turned it")
 
 
-def sightings(rgb: np.ndarray, tries: int = 9) -> Iterator[tuple[np.ndarray, Box]]:
+def sightings(rgb: np.ndarray) -> Iterator[tuple[np.ndarray, Box]]:
     """The grey level at each cell's centre, and the patch between the marks, on each grid that shows them."""
-    import cv2  # slow to import, and a small photo does without it
+    import cv2  # slow to import
 
     grey, (height, width) = cv2.cvtColor(rgb, cv2.COLOR_RGB2GRAY), rgb.shape[:2]
-    for shift, extra in _TRIES[:tries]:
+    for shift, extra in product((0, 0.25, -0.25), (0, -1, 1)):  # a filter may shift it, and rounding add a row
         columns, rows = np.add(grid((width, height)), (0, extra) if width > height else (extra, 0)).tolist()
         if min(columns, rows) >= MARK and max(width, height) >= CELLS:
             x, y = width / columns, height / rows
@@ -166,9 +166,7 @@ def _room(part: np.ndarray) -> int:
 
 def _decoded(seen: np.ndarray, part: np.ndarray) -> bytes:
     """Resizing mixes each cell with its neighbours. A filter that undoes this is fitted to the bits as last guessed."""
-    around = np.lib.stride_tricks.sliding_window_view(np.pad(seen, 1, "edge") - float(GREY), (3, 3))[part].reshape(
-        -1, 9
-    )
+    around = sliding_window_view(np.pad(seen, 1, "edge") - float(GREY), (3, 3))[part].reshape(-1, 9)
     bits = around[:, 4] > 0
     for _ in range(3):
         bits = around @ np.linalg.lstsq(around, bits - 0.5, rcond=None)[0] > 0

@@ -2,6 +2,7 @@
 
 import hashlib
 import io
+import mmap
 import re
 import tarfile
 import warnings
@@ -20,15 +21,15 @@ from veilcap.files import PathLike
 from veilcap.photos import NotAPicture, Photo, Source, encode_png, name_of, read_photo
 from veilcap.regions.boxes import Box
 from veilcap.tool.formats import cells
-from veilcap.tool.formats.age import Keyring
 from veilcap.tool.formats.container import CIPHERS, damaged
-from veilcap.tool.formats.protected import ORIGINAL, ProtectedPhoto, open_photo, seam_in
-from veilcap.tool.formats.sealing import fitted, seal, unseal
+from veilcap.tool.formats.keys import Keyring
+from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
+from veilcap.tool.formats.sealing import seal, unseal
 
-VERSION, GREY = 1, 128
 SURVIVES, ENLARGED = 1080, 1280  # the least longer side that cells survive, and that which a small photo is given
-PADDING = 13_000  # tar and age add fewer bytes
+VERSION, PADDING = 1, 13_000  # the envelope's; and more bytes than tar and age add
 DRPE_WARNING = "DRPE is for study, not for secrets: it gives away the energy of each channel in each region"
+_SEAM = re.compile(rb"\nveilcap/envelope/(\d{1,9})\n")
 _FACTS = Base.DateTime, Base.Make, Base.Model, Base.Software, Base.Artist, Base.Copyright, Base.ImageDescription
 _DROPPED = IFD.Interop, Base.MakerNote, Base.ExifImageWidth, Base.ExifImageHeight, Base.ColorSpace
 
@@ -42,56 +43,45 @@ class PhotoFile(Photo):
     name: str = ""
 
 
-@dataclass
 class Kind:
-    """What to write, and for whom. What the PNG with noise cannot do makes the default a JPEG."""
+    """What to write, and for whom. What the PNG with noise cannot do makes it a JPEG, unless a PNG is asked for."""
 
-    keys: Keyring
-    cipher: str = "aes"
-    format: str | None = None
-    size: int | None = None
-    survive: str | None = None
-    keep_metadata: bool = False
-
-    def __post_init__(self) -> None:
-        more = self.size or self.survive or self.keep_metadata or len(self.keys.recipients) != 1
-        self.noise_key = None if more or self.format == "jpeg" else self.keys.key
-        self.format = self.format or ("png" if self.noise_key else "jpeg")
+    def __init__(
+        self, keys: Keyring, to: object, cipher: str, format: str | None, size: int | None, survive: object, exif: bool
+    ) -> None:
+        self.keys, self.cipher, self.size, self.survive, self.keep_metadata = keys, cipher, size, survive, exif
+        self.noise_key = None if size or survive or exif or format == "jpeg" or keys.recipients[1:] else keys.key
+        self.format = format or ("png" if self.noise_key or str(to).lower().endswith(".png") else "jpeg")
         self.suffix = ".png" if self.format == "png" else ".jpg"
         check_choices(self, {"cipher": CIPHERS if self.noise_key else ["aes"], "format": ["png", "jpeg"]})
-        check_limits(size=self.size)
-        if self.survive and (self.survive != "jpeg" or (self.size or SURVIVES) < SURVIVES):
+        check_limits(size=size)
+        if survive and (survive != "jpeg" or (size or SURVIVES) < SURVIVES):
             raise UsageError(f"what a photo can survive is 'jpeg', at a size of {SURVIVES} or more")
-        if self.cipher == "drpe":
-            warnings.warn(DRPE_WARNING, VeilcapWarning, stacklevel=4)
+        if cipher == "drpe":
+            warnings.warn(DRPE_WARNING, VeilcapWarning, stacklevel=3)
 
-    def protect(self, source: Source, photo: Photo, boxes: Sequence[Box]) -> ProtectedPhoto | PhotoFile:
-        name = name_of(source)
-        if self.noise_key:
-            return seal(photo, boxes, self.noise_key, self.cipher, name)
-        return self.shared(source, photo, fitted(boxes, photo, self.cipher, name))
-
-    def shared(self, source: Source, photo: Photo, boxes: Sequence[Box]) -> PhotoFile:
-        """A picture with cells, or with the original behind it, which is an envelope. Without boxes, a clean copy."""
+    def make(self, source: Source, photo: Photo, boxes: Sequence[Box]) -> ProtectedPhoto | PhotoFile:
+        """Noise, cells, or grey with the original behind the picture, which is an envelope; without boxes, a copy."""
+        if self.noise_key and boxes:
+            return seal(photo, boxes, self.noise_key, self.cipher, name_of(source))
         original, name = (Path(source).read_bytes(), Path(source).name) if isinstance(source, PathLike) else (b"", "")
         exif, image = _facts(original) if self.keep_metadata else b"", Image.fromarray(photo.rgb)
         image = to_srgb(image, photo.profile, "RGB") if photo.profile else image  # a profile can name the device
-        clear = Photo(np.array(image)) if self.survive else photo
-        longest = min(max(*photo.size, ENLARGED if self.survive and boxes else 0), self.size or np.inf)
-        size = width, height = tuple(max(round(side * longest / max(photo.size)), 1) for side in photo.size)
+        clear = image.copy() if self.survive and boxes else None
+        scale = min(max(*photo.size, ENLARGED if clear else 0), self.size or np.inf) / max(photo.size)
+        size = max(round(image.width * scale), 1), max(round(image.height * scale), 1)
         for box in boxes:  # before resizing and coding, which would spread them
-            image.paste((GREY,) * 3, (box.x, box.y, box.x + box.w, box.y + box.h))
-        pixels = np.array(image.resize((width, height), Image.Resampling.LANCZOS, reducing_gap=2))
-        for box in (places := [box.scaled(photo.size, (width, height)) for box in boxes]):
-            pixels[box.slices] = GREY
-        if self.survive and boxes:
-            places = cells.carry(clear, boxes, pixels, self.keys, name_of(source))
+            image.paste((cells.GREY,) * 3, (box.x, box.y, box.x + box.w, box.y + box.h))
+        pixels = np.array(image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2))
+        for box in (places := [box.scaled(photo.size, size) for box in boxes]):
+            pixels[box.slices] = cells.GREY
+        places = cells.carry(clear, pixels, places, self.keys, name_of(source)) if clear else places
         thrifty = self.size and boxes and len(original) > 10 * PADDING and self.format == "jpeg"
-        for quality in [90] if self.survive else range(85, 10 if thrifty else 80, -10):
+        for quality in [90] if clear else range(85, 10 if thrifty else 80, -10):
             Image.fromarray(pixels).save(stream := io.BytesIO(), self.format, quality=quality, optimize=True, exif=exif)
             if stream.tell() + PADDING <= len(original) / 3:  # the most that a photo should grow by
                 break
-        if self.survive or not boxes:
+        if clear or not boxes:
             lost = tuple(what for what in photo.lost if what != "metadata" or not exif)
             return PhotoFile(pixels, None, lost, content=stream.getvalue(), boxes=places)
         content = _wrap(stream.getvalue(), original or encode_png(photo), name.lstrip(".") or "image.png", self.keys)
@@ -110,9 +100,12 @@ def reveal(source: Source, keys: Keyring) -> Photo:
     return unseal(photo, keys.key, name) if isinstance(photo, ProtectedPhoto) else cells.recover(photo, keys, name)
 
 
-def is_protected(photo: Photo) -> bool:
-    marked = max(photo.size) >= SURVIVES and next(cells.sightings(photo.rgb, tries=1), None)
-    return bool(marked) or isinstance(photo, ProtectedPhoto) or ORIGINAL in photo.lost
+def seam_in(source: Source) -> re.Match[bytes] | None:
+    """The line between an envelope's picture and its payload, which gives the version."""
+    if isinstance(source, PathLike | Image.Image) and (path := Path(name_of(source))).is_file() and path.stat().st_size:
+        with path.open("rb") as stream:
+            return _SEAM.search(mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ))
+    return _SEAM.search(getattr(source, "content", b""))
 
 
 def _wrap(picture: bytes, original: bytes, name: str, keys: Keyring) -> bytes:
@@ -128,11 +121,7 @@ def _unwrap(seam: re.Match[bytes], keys: Keyring, name: str) -> PhotoFile:
     check_format(name, int(seam[1]), VERSION)
     front, plain = seam.string[: seam.end()], keys.decrypt(seam.string[seam.end() :], name)
     with suppress(tarfile.TarError), tarfile.open(fileobj=io.BytesIO(plain), mode="r:", encoding="utf-8") as archive:
-        if (
-            (member := archive.next())
-            and re.fullmatch(r"[^./\0][^\0]*", member.name)
-            and Path(member.name).name == member.name
-        ):
+        if (member := archive.next()) and [member.name] == re.findall(r"^[^.\0][^\0]*", Path(member.name).name):
             if member.pax_headers.get("comment") != hashlib.sha256(front).hexdigest():
                 raise damaged(name, "its picture has changed since it was protected")
             photo = read_photo(name, content=(content := plain[member.offset_data :][: member.size]))
@@ -142,13 +131,10 @@ def _unwrap(seam: re.Match[bytes], keys: Keyring, name: str) -> PhotoFile:
 
 def _facts(original: bytes) -> bytes:
     """The EXIF's date, place, camera and other short values, written anew, so that no picture can be among them."""
-
-    def short(tags: dict) -> dict:
-        return {tag: value for tag, value in tags.items() if tag not in _DROPPED and len(repr(value)) <= 200}
-
     with suppress(Exception):  # on damaged metadata, Pillow raises nearly every built-in type
         exif, kept = Image.open(io.BytesIO(original)).getexif(), Image.Exif()
-        kept.update(short({tag: exif[tag] for tag in _FACTS if tag in exif}))
-        kept.update({part: tags for part in (IFD.Exif, IFD.GPSInfo) if (tags := short(exif.get_ifd(part)))})
+        parts = [{tag: exif[tag] for tag in _FACTS if tag in exif}, exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)]
+        main, *more = ({n: part[n] for n in part if n not in _DROPPED and len(repr(part[n])) < 200} for part in parts)
+        kept.update(main | {part: tags for part, tags in zip((IFD.Exif, IFD.GPSInfo), more, strict=True) if tags})
         return kept.tobytes() if kept else b""
     return b""

@@ -1,10 +1,7 @@
 """A protected photo, and what can be read from it without the key."""
 
-import re
 from collections.abc import Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field, replace
-from pathlib import Path
+from dataclasses import dataclass, field
 
 import numpy as np
 from PIL import Image
@@ -17,7 +14,6 @@ from veilcap.tool.formats.container import CHUNK_TYPE, INVISIBLE_TYPE, Header, d
 
 STEPS = 8  # DRPE's planes are stored in eighths of a grey level; whole levels would not decrypt exactly
 PLANE_TYPE = np.dtype(">i2")
-ORIGINAL = "encrypted original"  # what an envelope holds beside its picture
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -78,8 +74,7 @@ def open_photo(source: Source, strict: bool = False) -> Photo:
         read_photo(source)  # Pillow meets the chunks only after the pixels
     chunks = read_chunks(name, strict) if isinstance(source, PathLike) else getattr(source, "private_chunks", [])
     if not (payload := [data for kind, data, *_ in chunks if kind == CHUNK_TYPE]):
-        photo = read_photo(source)
-        return replace(photo, lost=(*photo.lost, ORIGINAL)) if seam_in(source) else photo
+        return read_photo(source)
     header, body = unpack(b"".join(payload), name)
     invisible = b"".join(data for kind, data, *_ in chunks if kind == INVISIBLE_TYPE)
     try:
@@ -89,12 +84,3 @@ def open_photo(source: Source, strict: bool = False) -> Photo:
     if photo.pixels.shape != (header.height, header.width, header.channels):
         raise damaged(name, "it has been resized, cropped or converted to another mode")
     return ProtectedPhoto(photo.pixels, photo.profile, photo.lost, header=header, body=body, invisible=invisible)
-
-
-def seam_in(source: Source) -> re.Match[bytes] | None:
-    """The line between an envelope's picture and its payload, which gives the version."""
-    with suppress(OSError):  # which whoever reads the photo reports
-        has_file = isinstance(source, PathLike) or getattr(source, "filename", None)
-        content = Path(name_of(source)).read_bytes() if has_file else getattr(source, "content", b"")
-        return re.search(rb"\nveilcap/envelope/(\d{1,9})\n", content)
-    return None
