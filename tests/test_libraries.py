@@ -117,6 +117,16 @@ def test_a_kept_face_is_clear_and_its_neighbour_is_not():
         detect(two, sensitivity=2)
 
 
+def test_weak_boxes_count_beside_a_sure_face_or_at_a_high_sensitivity(monkeypatch):
+    def found(rows, sensitivity=0.5):
+        monkeypatch.setattr("veilcap.regions.faces._sightings", lambda _: np.array(rows, float))
+        return [box.score for box in detect(np.zeros((1000, 1000, 3), np.uint8), sensitivity=sensitivity)]
+
+    sure, weak, speck = (100, 100, 60, 60, 0.9), (400, 100, 40, 40, 0.35), (700, 100, 5, 5, 0.3)
+    assert found([weak, speck]) == [] and found([weak, speck], 1) == [0.35, 0.3]
+    assert found([sure, weak, speck]) == [0.9, 0.35] and found([sure, weak, speck], 0) == [0.9]
+
+
 def test_a_page_that_is_not_ours_stays(veilcap):
     Path("out").mkdir(), Path("out/index.html").write_text("mine")
     assert veilcap("protect in --key my.key --box 2,3,9,9 -o out --preview")[0] == 1

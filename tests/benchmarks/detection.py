@@ -28,10 +28,10 @@ RECORDS = Path(__file__).parents[2] / "figures" / "records" / "detection"
 COVERED = 0.9  # the share of a labelled box that must be hidden
 TALL = 24
 SENSITIVITIES = 0, 0.25, 0.5, 0.75, 1
-PEOPLE = """man men woman women person persons people boy boys girl girls child children kid kids baby babies guy guys lady
-ladies player players skier skiers surfer surfers rider riders batter skateboarder skateboarders snowboarder snowboarders
-worker workers passenger passengers pedestrian pedestrians crowd crowds couple family someone team male female adult adults
-he she his toddler"""
+PEOPLE = """man men woman women person persons people boy boys girl girls child children kid kids baby babies guy guys
+lady ladies player players skier skiers surfer surfers rider riders batter skateboarder skateboarders snowboarder
+snowboarders worker workers passenger passengers pedestrian pedestrians crowd crowds couple family someone team male
+female adult adults he she his toddler"""
 
 
 def faces(folder: Path) -> dict[Path, list[Box]]:
@@ -73,7 +73,7 @@ def rate(hits: list[bool]) -> dict:
 
 
 def summary(photos: list[tuple[int, float, list[tuple[int, bool]]]], kind: str) -> dict:
-    """From each photo's number of boxes, the share that they cover, and each label's height and whether it is covered."""
+    """From each photo's number of boxes, their share of it, and each label's height and whether it is covered."""
     counts, areas, hits = zip(*photos, strict=True)
     hits = [hit for each in hits for hit in each]
     groups = {"all": [hit for _, hit in hits]}

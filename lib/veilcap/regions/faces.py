@@ -14,14 +14,13 @@ SEARCH_PIXELS, SEARCH_SIDE = 4_000_000, 8192  # the largest copy that is searche
 SMALLEST_SIDE = 100
 TURNED_SIDE, TURNED_SCORE = 448, 0.8  # small copies are always searched turned too, for people lying down
 UPRIGHT_SCORE, CROP_SIDE = 0.7, 96  # for telling from its surest face that a photo is upright
-# A wrong small box costs little and a missed face costs much, so the score needed rises with the box's size: from
-# LOWEST_SCORE to LARGE_SCORE, which is reached when its side is LARGE_SIDE of the photo's.
-LARGE_SIDE, LARGE_SCORE = 0.3, 0.7
+# The scores needed, at the sensitivities 0, 0.5 and 1. Weak boxes are mostly false, but for those beside a sure face,
+# no larger than it and not specks. A wrong small box costs little and a missed face costs much, so the score needed
+# also rises with the box's size, to LARGE when its side is LARGE_SIDE of the photo's.
+BESIDE_SURE, ALONE, LARGE = (0.8, LOWEST_SCORE, LOWEST_SCORE), (0.8, 0.5, LOWEST_SCORE), (0.8, 0.75, 0.5)
+SURE_SCORE, SPECK, LARGE_SIDE = 0.8, 0.008, 0.3
 # The margin on each side, as a share of width and of height. A doubtful box is also badly placed, and gets more.
 MARGIN, DOUBT_MARGIN = (0.15, 0.1), 0.65
-# Most weak boxes are false, but for those beside a sure face, no larger than it and not specks. The score needed of
-# these and of all others, at the sensitivities 0, 0.5 and 1:
-SURE_SCORE, SPECK, BESIDE_SURE, ALONE = 0.8, 0.008, (0.8, LOWEST_SCORE, LOWEST_SCORE), (0.8, 0.5, LOWEST_SCORE)
 
 
 def yunet(rgb: np.ndarray, threshold: float) -> list[Box]:
@@ -35,12 +34,14 @@ def find_faces(rgb: np.ndarray, sensitivity: float = 0.5) -> list[Box]:
     (height, width), seen = rgb.shape[:2], _sightings(rgb)
     sides = seen[:, 2:4].max(1)
     beside = (sides >= SPECK * max(width, height)) & (sides <= sides[seen[:, 4] >= SURE_SCORE].max(initial=0))
-    needed = np.where(beside, *(np.interp(sensitivity, (0, 0.5, 1), scores) for scores in (BESIDE_SURE, ALONE)))
+    helped, alone, large = (np.interp(sensitivity, (0, 0.5, 1), scores) for scores in (BESIDE_SURE, ALONE, LARGE))
     boxes: list[Box] = []
-    for x, y, w, h, score in sorted(seen[seen[:, 4] >= needed].tolist(), key=lambda row: -row[4]):
+    for x, y, w, h, score in sorted(
+        seen[seen[:, 4] >= np.where(beside, helped, alone)].tolist(), key=lambda row: -row[4]
+    ):
         size = min(math.sqrt(abs(w * h) / (width * height)) / LARGE_SIDE, 1)
         face = Box.around(x, y, x + w, y + h).clipped(width, height)
-        if face is None or score < LOWEST_SCORE + (LARGE_SCORE - LOWEST_SCORE) * size:
+        if face is None or score < LOWEST_SCORE + (large - LOWEST_SCORE) * size:
             continue
         if any(_share_inside(face, box) >= 0.9 for box in boxes):  # the same face, seen at another scale
             continue

@@ -129,9 +129,8 @@ def protect(
     search = Search("faces" if find is boxes is regions is None else find or (), sensitivity, keep)
     kind = Kind(Keyring(key, to, passphrase), output, cipher, format, size, survive, keep_metadata)
     destination = destination_for(photo, output, force, key, regions, suffix=kind.suffix)
-    return _protect(
-        photo, search, given_boxes([path := Path(name_of(photo))], boxes, regions)[path], kind, destination
-    )[0]
+    (given,) = given_boxes([Path(name_of(photo))], boxes, regions).values()
+    return _protect(photo, search, given, kind, destination)[0]
 
 
 def protect_command(
