@@ -17,7 +17,7 @@ UPRIGHT_SCORE, CROP_SIDE = 0.7, 96  # for telling from its surest face that a ph
 # The scores needed, at the sensitivities 0, 0.5 and 1. Weak boxes are mostly false, but for those beside a sure face,
 # no larger than it and not specks. A wrong small box costs little and a missed face costs much, so the score needed
 # also rises with the box's size, to LARGE when its side is LARGE_SIDE of the photo's.
-BESIDE_SURE, ALONE, LARGE = (0.8, LOWEST_SCORE, LOWEST_SCORE), (0.8, 0.5, LOWEST_SCORE), (0.8, 0.75, 0.5)
+BESIDE_SURE, ALONE, LARGE = (0.8, LOWEST_SCORE, LOWEST_SCORE), (0.8, 0.5, LOWEST_SCORE), (0.8, 0.7, 0.5)
 SURE_SCORE, SPECK, LARGE_SIDE = 0.8, 0.008, 0.3
 # The margin on each side, as a share of width and of height. A doubtful box is also badly placed, and gets more.
 MARGIN, DOUBT_MARGIN = (0.15, 0.1), 0.65
@@ -35,16 +35,16 @@ def find_faces(rgb: np.ndarray, sensitivity: float = 0.5) -> list[Box]:
     sides = seen[:, 2:4].max(1)
     beside = (sides >= SPECK * max(width, height)) & (sides <= sides[seen[:, 4] >= SURE_SCORE].max(initial=0))
     helped, alone, large = (np.interp(sensitivity, (0, 0.5, 1), scores) for scores in (BESIDE_SURE, ALONE, LARGE))
-    boxes: list[Box] = []
-    for x, y, w, h, score in sorted(
-        seen[seen[:, 4] >= np.where(beside, helped, alone)].tolist(), key=lambda row: -row[4]
-    ):
+    seen, boxes, sure = seen[seen[:, 4] >= np.where(beside, helped, alone)], list[Box](), list[Box]()
+    for x, y, w, h, score in sorted(seen.tolist(), key=lambda row: -row[4]):
         size = min(math.sqrt(abs(w * h) / (width * height)) / LARGE_SIDE, 1)
         face = Box.around(x, y, x + w, y + h).clipped(width, height)
         if face is None or score < LOWEST_SCORE + (large - LOWEST_SCORE) * size:
             continue
-        if any(_share_inside(face, box) >= 0.9 for box in boxes):  # the same face, seen at another scale
+        loose = any(_share_inside(each, face) >= 0.8 and w * h <= 4 * each.w * each.h for each in sure)
+        if loose or any(_share_inside(face, box) >= 0.9 for box in boxes):  # the same face, seen at another scale
             continue
+        sure += [face] if score >= SURE_SCORE else []
         dx, dy = (side * (margin + DOUBT_MARGIN * (1 - score)) for side, margin in zip((w, h), MARGIN, strict=True))
         boxes.append(Box.around(x - dx, y - dy, x + w + dx, y + h + dy, "face", round(score, 3)))
     return boxes

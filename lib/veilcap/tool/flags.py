@@ -15,7 +15,7 @@ Recursive = Annotated[bool, Option("--recursive", "-r", help="Enter the folders 
 SkipExisting = Annotated[bool, Option("--skip-existing", help="Continue a run: leave the outputs that are there.")]
 Sensitivity = Annotated[float, Option(metavar="0..1", help="Higher misses fewer faces, and gives more false boxes.")]
 Keep = Annotated[list[str] | None, Option(metavar="X,Y,W,H", help="Leave this face clear; may be repeated.")]
-Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="A folder, or NAME.png for one photo.")]
+Output = Annotated[Path, Option("--output", "-o", metavar="DIR", help="A folder, or a file's name for one photo.")]
 Find = Annotated[list[str] | None, Option(metavar="KINDS", help="Any of faces,text,people.  [default: faces]")]
 Force = Annotated[bool, Option("--force", help="Overwrite existing outputs. An input is never overwritten.")]
 Jobs = Annotated[int | None, Option(metavar="N", help=f"Photos at a time. {UP_TO['jobs']}  [default: one a core]")]

@@ -76,7 +76,7 @@ class Keyring:
         if not isinstance(key, Key | PathLike | None) or not isinstance(phrase, str | None):
             raise UsageError("the key is a key file's path, or what `keygen` returned, and a passphrase is text")
         if bool(key or to) == bool(phrase):
-            raise UsageError("give --key (to protect, also or only --to), or else a --passphrase that is not empty")
+            raise UsageError("give --key (or to protect, --to), or else only a --passphrase, which is not empty")
         self.phrase, self.identities = phrase, _SECRET.findall(_text(key)) if isinstance(key, PathLike) else []
         self.key = None if self.identities else Key.load(key) if isinstance(key, PathLike) else key
         if self.key:
