@@ -2,8 +2,9 @@
 
 import pytest
 import torch
+from PIL import Image
 
-from veilcap import course
+from veilcap import Box, course
 from veilcap.data.corpus import Example
 from veilcap.data.sources import Sources
 from veilcap.studies.captioning import Bench
@@ -93,3 +94,11 @@ def test_timing_measures_a_trained_row(scenes, small_row, tmp_path):
 def test_the_softmax_takes_longer_over_more_words():
     few, many = (cells_of("07")["Losses"](words=words).measure(None)["scores"] for words in (50, 20_000))
     assert many["softmax"] > 3 * few["softmax"]
+
+
+def test_protects_own_files_are_what_the_probe_reads(audit, small_row, tmp_path):
+    audit["says_woman"] = lambda example: any("night" in text for text in example.captions)
+    bench, row = Bench(Sources(None), CPU, 0, tmp_path), small_row.but(trained="none", streams="real")
+    audit["boxes_in"] = lambda path: [Box(0, 0, *Image.open(path).size)]
+    record = audit["Sent"](corpus="scenes", row=row, format="jpeg").measure(bench)
+    assert record["scores"]["probe"] == 0.5 and all(photo["protected"] for photo in record["photos"].values())
