@@ -12,6 +12,7 @@ import struct
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import astuple
 from itertools import product
 
 import numpy as np
@@ -57,13 +58,14 @@ def carry(photo: Image.Image, cover: np.ndarray, boxes: Sequence[Box], keys: Key
 def recover(photo: Photo, keys: Keyring, name: str) -> Photo:
     """The photo as it arrived, with a likeness of each region in the place of its cells."""
     patches, shape, message = read(photo.rgb, name)
-    sheet = Image.fromarray(read_photo(name, content=keys.decrypt(message, name)).rgb)
-    picture = Image.fromarray(photo.rgb)
-    edges = np.cumsum([0] + [patch.w + GUTTER for patch in patches]) + GUTTER / 2
-    x, y = sheet.width / (edges[-1] - GUTTER / 2), sheet.height / (max(patch.h for patch in patches) + 1e-6)
-    for left, patch in zip(edges, patches, strict=False):
-        place, part = patch.scaled(shape, photo.size), (left * x, 0, (left + patch.w) * x, patch.h * y)
-        picture.paste(sheet.resize((place.w, place.h), Image.Resampling.LANCZOS, part), (place.x, place.y))
+    sheet, picture = read_photo(name, content=keys.decrypt(message, name)), Image.fromarray(photo.rgb)
+    lefts = np.cumsum([0] + [patch.w + GUTTER for patch in patches])
+    scale = np.divide(sheet.size, (lefts[-1], max(patch.h for patch in patches)))
+    padded = Image.fromarray(np.pad(sheet.rgb, ((4, 4), (4, 4), (0, 0)), "edge"))  # whole pixels overhang the cells
+    for left, patch in zip(lefts + GUTTER / 2, patches, strict=False):
+        x, y, w, h, *_ = astuple(patch.scaled(shape, photo.size))
+        part = (np.divide([(x, y), (x + w, y + h)], photo.size) * shape + (left - patch.x, -patch.y)) * scale + 4
+        picture.paste(padded.resize((w, h), Image.Resampling.LANCZOS, tuple(part.flat)), (x, y))
     warnings.warn("what --survive carried is a likeness of the regions, not the original", VeilcapWarning, 2)
     return Photo(np.array(picture), photo.profile)
 
