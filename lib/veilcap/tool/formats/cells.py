@@ -162,8 +162,8 @@ def _parts(patches: Sequence[Box], shape: Size) -> tuple[np.ndarray, np.ndarray]
 
 def _room(part: np.ndarray) -> int:
     """The bytes that these cells carry beside their parity."""
-    words, rest = divmod(np.count_nonzero(part) // 8, WORD)
-    return int(words * (WORD - PARITY) + max(rest - PARITY, 0))
+    words, rest = divmod(int(np.count_nonzero(part)) // 8, WORD)
+    return words * (WORD - PARITY) + max(rest - PARITY, 0)
 
 
 def _decoded(seen: np.ndarray, part: np.ndarray) -> bytes:

@@ -133,7 +133,7 @@ def _facts(original: bytes) -> bytes:
     """The EXIF's date, place, camera and other short values, written anew, so that no picture can be among them."""
     with suppress(Exception):  # on damaged metadata, Pillow raises nearly every built-in type
         exif, kept = Image.open(io.BytesIO(original)).getexif(), Image.Exif()
-        parts = [{tag: exif[tag] for tag in _FACTS if tag in exif}, exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)]
+        parts: list = [{n: exif[n] for n in _FACTS if n in exif}, exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)]
         main, *more = ({n: part[n] for n in part if n not in _DROPPED and len(repr(part[n])) < 200} for part in parts)
         kept.update(main | {part: tags for part, tags in zip((IFD.Exif, IFD.GPSInfo), more, strict=True) if tags})
         return kept.tobytes() if kept else b""
