@@ -168,3 +168,45 @@ def test_the_page_in_a_browser(veilcap, line):
     assert (empty["width"], broken.get("width"), face["width"]) == (64, None, 256)
     assert face["numbers"] == [str(n + 1) for n in range(len(boxes))]
     assert face["corner"] == pytest.approx([boxes[0].x, boxes[0].y], abs=1.5)
+
+
+def test_a_family_folder_goes_through_whole(veilcap):
+    Path("in/boxes.csv").write_text("file,x,y,w,h\nin/2020/june/b.webp,2,3,9,9")
+    status, out, err = veilcap("protect in -r --key my.key --regions in/boxes.csv --format jpeg --copy-rest -o out")
+    assert (status, out) == (0, "1 protected, 3 copied, 0 failed\n") and "were not searched" in err
+    assert veilcap("reveal out -r --key my.key -o strict")[0] == 1
+    assert veilcap("reveal out -r --key my.key --copy-rest -o back")[0] == 0
+    assert len(contents("back")) == 4 and contents("back")["2020/june/b.webp"] == contents("in")["2020/june/b.webp"]
+    status, _, err = veilcap("protect in -r --key my.key --box 2,3,9,9 --format jpeg --skip-existing -o out")
+    assert status == 0 and "outputs that are clear" in err
+
+
+def test_force_does_not_replace_an_original_inside_the_input(veilcap):
+    before = contents("in")["2020/a.jpg"]
+    status, _, err = veilcap("protect in -r --key my.key --format jpeg --box 2,3,9,9 -o in/2020 --force")
+    assert status == 1 and "left out the output folder" in err and contents("in")["2020/a.jpg"] == before
+    assert veilcap("protect --preview in/2020 in --key my.key -o out")[0] == 2
+
+
+def test_keeping_a_given_box_clear_is_pointed_out(veilcap):
+    assert "a given box clear" in veilcap("protect in/a.png --key my.key --box 2,3,9,9 --keep 0,0,6,6 -o out")[2]
+
+
+def test_a_sender_cannot_make_reveal_write_a_script(veilcap):
+    shutil.copy("in/a.jpg", "run.bat")
+    protect("run.bat", "my.key", "sent.jpg", boxes=[(2, 3, 9, 9)], format="jpeg")
+    assert veilcap("reveal sent.jpg --key my.key -o back")[0] == 0 and list(contents("back")) == ["run.bat.jpeg"]
+
+
+def test_cells_are_not_protected_a_second_time(veilcap):
+    protect(FACE, "my.key", "cells.jpg", boxes=[(60, 60, 120, 120)], survive="jpeg")
+    status, _, err = veilcap("protect cells.jpg --key my.key --box 0,0,9,9 --size 500 -o again.jpg")
+    assert status == 1 and "already protected" in err
+
+
+def test_key_files_as_shells_write_them(veilcap):
+    protect("in/a.png", "my.key", "a.png", boxes=[(2, 3, 9, 9)])
+    Path("both.key").write_text(Path("my.key").read_text() + recipient("my.key", identity=True))
+    assert veilcap("reveal a.png --key both.key -o back")[0] == 0
+    Path("ann.pub").write_text(recipient("my.key") + "\r\n", "utf-16")
+    assert veilcap("protect in/a.png --to ann.pub --box 2,3,9,9 -o out")[0] == 0

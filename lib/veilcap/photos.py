@@ -166,7 +166,9 @@ def list_photos(paths: Paths, recursive: bool = False, output: PathLike | None =
                 yield "photos" if suffix in suffixes else "videos" if suffix in _VIDEOS else "other files", file
             elif not recursive or file.is_symlink() or not os.access(file, os.R_OK | os.X_OK):
                 yield "folders" if recursive else "folders, which --recursive enters", file
-            elif output is None or file.resolve() != Path(output).resolve():
+            elif output and file.resolve() == Path(output).resolve():
+                yield "the output folder", file
+            else:
                 yield from sort(file)
 
     for path in as_paths(paths):

@@ -1,10 +1,11 @@
 """The detectors by name. Each is imported when it is first asked for."""
 
-from collections.abc import Iterable
+import warnings
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from veilcap.errors import UsageError
+from veilcap.errors import UsageError, VeilcapWarning
 from veilcap.photos import Photo
 from veilcap.regions.boxes import Box, union
 from veilcap.regions.files import BoxLike, as_box
@@ -32,9 +33,9 @@ class Search:
     def __init__(self, kinds: str | Iterable[str], sensitivity: float = 0.5, keep: Iterable[BoxLike] = ()) -> None:
         if not isinstance(sensitivity, int | float) or not 0 <= sensitivity <= 1:
             raise UsageError(f"the sensitivity is {sensitivity!r}, and must be from 0 to 1")
-        self.kinds, self.sensitivity, self.keep = ready(kinds), sensitivity, list(map(as_box, keep))
+        self.kinds, self.sensitivity, self.keep = ready(kinds), sensitivity, list(map(as_box, keep or ()))
 
-    def boxes(self, photo: Photo, given: Iterable[Box] = ()) -> list[Box]:
+    def boxes(self, photo: Photo, given: Sequence[Box] = ()) -> list[Box]:
         """Those given, and those found as any viewer shows the photo: on white, without its alpha, or on black."""
         boxes = find(photo.rgb, self.kinds, self.sensitivity) if self.kinds else []
         if self.kinds and (photo.pixels[..., 3:] < 255).any():
@@ -42,6 +43,8 @@ class Search:
                 covered = union(boxes, *photo.size)
                 boxes += [box for box in find(view, self.kinds, self.sensitivity) if covered[box.slices].mean() < 0.9]
         boxes = [*given, *boxes]
+        if any(box.without(clear) != [box] for box in given for clear in self.keep):
+            warnings.warn("--keep leaves all or part of a given box clear", VeilcapWarning, stacklevel=2)
         for clear in self.keep:
             boxes = [part for box in boxes for part in box.without(clear)]
         return boxes

@@ -37,7 +37,7 @@ def page_in(folder: Path, force: bool) -> Destination:
 
 
 def write_page(page: Destination, outcomes: Sequence[Outcome[Result]]) -> None:
-    """Photos without a box come first, then the others by their least sure box, and last those of an earlier run."""
+    """Photos without a box come first, then the others by their least sure box, and last those protected earlier."""
     figures = []
     for outcome in outcomes:
         result, shapes, items, picture = outcome.value or Result(f"failed: {outcome.error}"), "", "", ""

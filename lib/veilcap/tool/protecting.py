@@ -5,6 +5,7 @@ import sys
 import warnings
 from collections import Counter
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -12,9 +13,9 @@ from typing import Annotated
 
 from typer import Argument, Exit, Option, prompt
 
-from veilcap.errors import NoRegions, UsageError, VeilcapError, VeilcapWarning
+from veilcap.errors import NoRegions, NotProtected, UsageError, VeilcapError, VeilcapWarning
 from veilcap.files import PathLike, Paths
-from veilcap.photos import Photo, Source, encode_png, list_photos, name_of, read_photo
+from veilcap.photos import SUFFIXES, Photo, Source, encode_png, list_photos, name_of, read_photo
 from veilcap.progress import log
 from veilcap.regions.boxes import Box, outlined
 from veilcap.regions.detectors import Search
@@ -166,13 +167,19 @@ def protect_command(
     kind = Kind(Keyring(key, to or (), phrase), output, cipher, format, size, survive, keep_metadata)
     given, plans = given_boxes([*files], box, regions), plan(files, output, force, key, regions, suffix=kind.suffix)
     page = None if preview is None else page_in(Path(preview or output), force)
+    if preview and Path(preview) != output and any(each.suffix.lower() in SUFFIXES for each in Path(preview).glob("*")):
+        raise UsageError(f"{preview}: holds photos, and stands where --preview takes its folder; put --preview last")
+    if recursive and force and any(output.resolve().is_relative_to(folder.resolve()) for folder in photos):
+        plans = {file: replace(to, force=_is_protected(to.path)) for file, to in plans.items()}  # it may be an original
+    if copy_rest and not search.kinds:
+        warnings.warn("--copy-rest passes on photos that were not searched: add --find faces", VeilcapWarning, 1)
     if keep and len(files) > 1:
         warnings.warn("--keep leaves that place clear in every photo", VeilcapWarning, stacklevel=1)
     task = partial(_in_folder, search, kind, copy_rest, skip_existing)
     outcomes = list(run({file: partial(task, file, given[file], plans[file]) for file in files}, "protect", jobs))
     if page:
         write_page(page, outcomes)
-    tally = Counter(each.value.state for each in outcomes if each.value)
+    tally = Counter(each.value.state.partition(",")[0] for each in outcomes if each.value)
     _sum_up(tally, len(files), "protected", "copied" if copy_rest else "without regions", *["skipped"] * skip_existing)
 
 
@@ -198,6 +205,7 @@ def reveal_command(
     output: flags.Output,
     key: flags.KeyFile = None,
     passphrase: flags.Passphrase = False,
+    copy_rest: Annotated[bool, Option("--copy-rest", help="Pass on photos that are not protected.")] = False,
     recursive: flags.Recursive = False,
     skip_existing: flags.SkipExisting = False,
     force: flags.Force = False,
@@ -206,13 +214,15 @@ def reveal_command(
     """Decrypt protected photos: exactly or not at all, but for the likeness that --survive carries."""
     files, tally, taken = list_photos(photos, recursive, output), Counter[str](), set[str]()
     keys, plans = Keyring(key, (), _ask() if passphrase else None), plan(files, output, force, key, suffix=None)
-    work = {file: partial(_revealed, file, keys, plans[file].path, output) for file in files}
+    work = {file: partial(_revealed, file, keys, plans[file].path, output, copy_rest) for file in files}
     for photo, value, *_ in run(work, "reveal", jobs):
         if value:  # written here, where the names of all originals meet
             destination = replace(plans[photo], path=unused(value[0], taken, photo))
             try:
                 if not (skipped := skip_existing and destination.path.is_file()):
                     destination.write(value[1], private=True)
+                elif destination.path.read_bytes() != value[1]:
+                    warnings.warn(f"{photo}: skipped, though {destination.path} is another file", VeilcapWarning, 1)
                 tally["skipped" if skipped else "revealed"] += 1
             except (VeilcapError, OSError) as error:
                 log.error("error: %s", error)
@@ -230,7 +240,7 @@ def _protect(
     source: Source, search: Search, given: list[Box], kind: Kind, destination: Destination | None, copy: bool = False
 ) -> tuple[ProtectedPhoto | PhotoFile, Result]:
     photo, name = open_photo(source), name_of(source)
-    if isinstance(photo, ProtectedPhoto) or kinds.seam_in(source):
+    if kinds.is_protected(source, photo, in_cells=not kind.noise_key):  # the PNG with noise would give cells back
         raise VeilcapError(f"{name}: already protected, and a second time would lose its regions; reveal it first")
     boxes, size = search.boxes(photo, given), photo.size
     done = kind.make(source, photo, [] if copy and not boxes else fitted(boxes, photo, kind.cipher, name))
@@ -243,7 +253,10 @@ def _protect(
 
 def _in_folder(search: Search, kind: Kind, copy: bool, skip: bool, file: Path, given: list, to: Destination) -> Result:
     if skip and to.path.is_file() and not to.inputs:
-        return Result("skipped", to.path)
+        if _is_protected(to.path):
+            return Result("skipped", to.path)
+        warnings.warn("--skip-existing left outputs that are clear; --preview shows them first", VeilcapWarning, 1)
+        return Result("skipped, and clear", to.path)
     try:
         return _protect(file, search, given, kind, to.check(), copy)[1]
     except NoRegions as nothing:
@@ -252,8 +265,17 @@ def _in_folder(search: Search, kind: Kind, copy: bool, skip: bool, file: Path, g
         return Result("without regions", file)
 
 
-def _revealed(file: Path, keys: Keyring, planned: Path, output: Path) -> tuple[Path, bytes]:
-    return _as_file(str(file), kinds.reveal(file, keys), planned, output)
+def _is_protected(file: Path) -> bool:
+    with suppress(VeilcapError):
+        return kinds.is_protected(file, open_photo(file))
+    return False
+
+
+def _revealed(file: Path, keys: Keyring, planned: Path, output: Path, copy: bool) -> tuple[Path, bytes]:
+    with suppress(*[NotProtected] if copy else []):
+        return _as_file(str(file), kinds.reveal(file, keys), planned, output)
+    warnings.warn("some files were not protected, or have lost their payload, and are copied", VeilcapWarning, 1)
+    return planned.with_name(file.name), file.read_bytes()
 
 
 def _as_file(name: str, photo: Photo, planned: Path, output: Path) -> tuple[Path, bytes]:

@@ -60,11 +60,11 @@ class Key:
 
 
 def holds_key(path: Path) -> bool:
-    return path.is_file() and bool(_lines(path))
+    return path.is_file() and bool(_lines(path) or _SECRET.search(_text(path, 8192)))
 
 
 def _lines(path: Path) -> list[tuple[bytes, bytes]]:
-    """Each key's version and digits. A key is ASCII, so without its zero bytes it is the same in UTF-16."""
+    """Each key's version and digits. As in `_text`, zero bytes do not count."""
     with path.open("rb") as stream:
         return _LINE.findall(stream.read(4096).replace(b"\0", b""))
 
@@ -78,12 +78,17 @@ class Keyring:
         if bool(key or to) == bool(phrase):
             raise UsageError("give --key (or to protect, --to), or else only a --passphrase, which is not empty")
         self.phrase, self.identities = phrase, _SECRET.findall(_text(key)) if isinstance(key, PathLike) else []
-        self.key = None if self.identities else Key.load(key) if isinstance(key, PathLike) else key
+        self.key = key if not isinstance(key, PathLike) else None
+        if isinstance(key, PathLike) and (not self.identities or _lines(Path(key))):
+            self.key = Key.load(key)
         if self.key:
             groups = convertbits(derive(self.key.secret, b"", "age"), 8, 5) or []
-            self.identities = [bech32_encode("age-secret-key-", groups).upper()]
+            own = bech32_encode("age-secret-key-", groups).upper()
+            self.identities = list(dict.fromkeys([own, *self.identities]))
         self.recipients = [_public_key(identity, key) for identity in self.identities]
-        self.recipients += [line for each in ([to] if isinstance(to, PathLike) else to) for line in _listed(str(each))]
+        self.recipients += [
+            line for each in ([to] if isinstance(to, PathLike) else to or ()) for line in _listed(str(each))
+        ]
 
     def encrypt(self, plain: bytes) -> bytes:
         if self.phrase:
@@ -129,5 +134,9 @@ def _identity(text: str) -> Any:
     return x25519.Identity.from_str(text) if text.startswith("AGE-") else ssh.Identity.from_buffer(f"{text}\n".encode())
 
 
-def _text(path: PathLike) -> str:
-    return Path(path).read_text("utf-8-sig", "replace") if os.path.isfile(path) else ""  # noqa: PTH113
+def _text(path: PathLike, most: int = -1) -> str:
+    """A key is ASCII, so without its zero bytes it is the same in UTF-16. What is no file has no text."""
+    if not os.path.isfile(path):  # noqa: PTH113 (which raises for a long name)
+        return ""
+    with Path(path).open("rb") as stream:
+        return stream.read(most).replace(b"\0", b"").decode("ascii", "ignore")

@@ -81,6 +81,8 @@ class Kind:
             Image.fromarray(pixels).save(stream := io.BytesIO(), self.format, quality=quality, optimize=True, exif=exif)
             if stream.tell() + PADDING <= len(original) / 3:  # the most that a photo should grow by
                 break
+        if quality < 45:
+            warnings.warn("to keep some small files small, --size made their pictures coarse", VeilcapWarning, 2)
         if clear or not boxes:
             lost = tuple(what for what in photo.lost if what != "metadata" or not exif)
             return PhotoFile(pixels, None, lost, content=stream.getvalue(), boxes=places)
@@ -98,6 +100,11 @@ def reveal(source: Source, keys: Keyring) -> Photo:
     except NotAPicture as error:
         raise NotProtected(str(error)) from None
     return unseal(photo, keys.key, name) if isinstance(photo, ProtectedPhoto) else cells.recover(photo, keys, name)
+
+
+def is_protected(source: Source, photo: Photo, in_cells: bool = True) -> bool:
+    """Whether the photo, opened from this source, is of one of the three kinds. Cells take a search."""
+    return isinstance(photo, ProtectedPhoto) or bool(seam_in(source) or (in_cells and any(cells.sightings(photo.rgb))))
 
 
 def seam_in(source: Source) -> re.Match[bytes] | None:
@@ -125,7 +132,10 @@ def _unwrap(seam: re.Match[bytes], keys: Keyring, name: str) -> PhotoFile:
             if member.pax_headers.get("comment") != hashlib.sha256(front).hexdigest():
                 raise damaged(name, "its picture has changed since it was protected")
             photo = read_photo(name, content=(content := plain[member.offset_data :][: member.size]))
-            return PhotoFile(photo.pixels, photo.profile, content=content, name=member.name)
+            own = re.sub(r"[\0-\x1f\x7f\\]", "_", member.name)
+            if Path(own).suffix.lower() not in ("", *Image.registered_extensions()):  # a picture can be a script too
+                own += f".{Image.open(io.BytesIO(content)).format}".lower()
+            return PhotoFile(photo.pixels, photo.profile, content=content, name=own)
     raise damaged(name, "its payload holds no file with a plain name")
 
 
