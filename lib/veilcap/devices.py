@@ -1,5 +1,7 @@
 """Choosing a device, and getting small values onto it."""
 
+import functools
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -21,3 +23,9 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
 def beside(tensor: Tensor, values: np.ndarray) -> Tensor:
     """The values on the tensor's device. A plain copy, or a list as an index, makes a GPU finish its work first."""
     return torch.from_numpy(values).to(tensor.device, non_blocking=tensor.is_cuda)
+
+
+@functools.cache
+def has_bfloat16() -> bool:
+    """Whether the CPU has instructions for it. Emulated, it is slower than float32."""
+    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -1,6 +1,8 @@
 """Finding the data that a row names."""
 
+import json
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +16,7 @@ from veilcap.files import cache_dir
 from veilcap.plugins import code_digest, is_own, resolve
 
 SCENES = 600
+COCO_SAMPLE = Path(__file__).parent / "coco-sample.json"  # the ids of its MSCOCO 2014 photos, by split
 
 
 class Sources:
@@ -35,6 +38,8 @@ class Sources:
         return self._corpora[key]
 
     def regions(self, name: str, kind: str) -> dict[str, list[Edges]]:
+        if len(names := parts(name)) > 1:
+            return {photo: edges for part in names for photo, edges in self.regions(part, kind).items()}
         corpus = self.corpus(name)
         if (corpus.fingerprint, kind) not in self._regions:
             self._regions[corpus.fingerprint, kind] = corpus_regions(corpus, kind)
@@ -57,6 +62,9 @@ class Sources:
         raise UsageError("this row needs GloVe vectors: run `veilcap fetch glove`, or set VEILCAP_GLOVE to a text file")
 
     def _read(self, name: str) -> Corpus:
+        if len(parts(name)) > 1:
+            splits = zip(*(self.corpus(part).splits.values() for part in parts(name)), strict=True)
+            return _checked(Corpus(name, *(sum(split, ()) for split in splits)), name)
         if is_own(name):
             corpus = resolve(name)(self.data_dir)
             if not isinstance(corpus, Corpus):
@@ -67,12 +75,32 @@ class Sources:
             return Corpus(name, photos, photos, photos)
         if name == "scenes":
             return draw_scenes(cache_dir() / "scenes", SCENES, seed=0)
+        if name == "coco-sample" and self.data_dir is not None:
+            beside = [folder / "mscoco" for folder in (self.data_dir, self.data_dir.absolute().parent)]
+            return _coco_sample(next(filter(Path.is_dir, beside), self.data_dir))
         if self.data_dir is not None:
             return load_corpus(self.data_dir, None if name == "any" else name)
         if (cache_dir() / name).is_dir():
             return load_corpus(cache_dir() / name, name)
         fetch = ", or run `veilcap fetch flickr8k`" if name == "flickr8k" else ""
         raise UsageError(f"this needs a corpus ({name}): give its folder as --data or data_dir{fetch}")
+
+
+def parts(name: str) -> list[str]:
+    """The corpora that a name such as "flickr8k+coco-sample" joins."""
+    return name.split("+")
+
+
+def _coco_sample(folder: Path) -> Corpus:
+    """The published choice of photos and splits, from any copy of MSCOCO 2014 that holds them."""
+    photos = {
+        int(each.path.stem[-12:]): each for split in load_corpus(folder, "coco").splits.values() for each in split
+    }
+    splits = json.loads(COCO_SAMPLE.read_bytes())["ids"].values()
+    if missing := [number for split in splits for number in split if number not in photos]:
+        raise UsageError(f"{folder}: lacks {len(missing)} photos of the MSCOCO sample, such as number {missing[0]}")
+    chosen = ([photos[number] for number in split] for split in splits)
+    return Corpus("coco-sample", *(tuple(replace(e, captions=e.captions[:5]) for e in split) for split in chosen))
 
 
 def _checked(corpus: Corpus, name: str) -> Corpus:

@@ -6,6 +6,7 @@ image's shape, and is complex for DRPE. Users' photos do not come this way: see 
 """
 
 import functools
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -63,6 +64,15 @@ def aes_shrunk(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) ->
     return torch.lerp(grey(image, boxes, key, nonce), aes_gcm(image, boxes, key, nonce), 1 / times)
 
 
+def grey_cells(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
+    """Light and dark cells, as a region that is to survive JPEG looks once shrunk: from 1/4 to 4 pixels wide."""
+    width, swing = 16 ** (nonce[0] / 255) / 4, (32 + nonce[1] / 4) / 255
+    lots = np.random.default_rng(list(derive(key, nonce, "study/grey-cells")))
+    signs = lots.choice(np.float32([-1, 1]), [1, *(math.ceil(side / width) for side in image.shape[1:])])
+    cells = torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(signs), (image.shape[1], image.shape[2]))
+    return torch.where(_inside(image, boxes), 128 / 255 + swing * beside(image, cells.numpy()), image)
+
+
 CIPHERS: dict[str, Cipher] = {
     "clear": clear,
     "black": black,
@@ -72,6 +82,7 @@ CIPHERS: dict[str, Cipher] = {
     "aes-cbc": aes_cbc,
     "aes-gcm": aes_gcm,
     "aes-shrunk": aes_shrunk,
+    "grey-cells": grey_cells,
 }
 
 

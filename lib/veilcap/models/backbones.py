@@ -3,14 +3,14 @@
 from typing import Any
 
 import torch
-import torchvision
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from veilcap.errors import VeilcapError
 from veilcap.hub import IMAGENET, hub_folder, quietly
 from veilcap.models.frozen import speed_up
-from veilcap.models.settings import TRANSFORMERS, ModelSettings
+from veilcap.models.settings import SIGLIPS, TRANSFORMERS, ModelSettings
+from veilcap.models.siglip import WIDTH, Siglip
 
 HUB_FILES = {
     "resnet18": ("timm/resnet18.a1_in1k", ["model.safetensors"]),
@@ -18,6 +18,7 @@ HUB_FILES = {
     "resnet101": ("timm/resnet101.a1_in1k", ["model.safetensors"]),
     "dinov2-small": ("facebook/dinov2-small", ["config.json", "model.safetensors"]),
     "siglip-base": ("google/siglip-base-patch16-224", ["config.json", "model.safetensors"]),
+    "siglip2-base": ("google/siglip2-base-patch16-224", ["config.json", "model.safetensors"]),
 }
 
 
@@ -29,7 +30,7 @@ class Backbone(nn.Module):
 
     def __init__(self, settings: ModelSettings) -> None:
         super().__init__()
-        self.name = f"{settings.backbone}-{settings.weights}"
+        self.settings = settings
         self.summaries = int(settings.backbone in TRANSFORMERS)
         self.keep_statistics, frozen = settings.keep_statistics, settings.trained == "none"
         with torch.random.fork_rng([]):  # a frozen backbone is not saved, so even a random one must be repeatable
@@ -39,14 +40,25 @@ class Backbone(nn.Module):
         repeats = 2 if settings.streams == "six-channel" and not frozen else 1
         if repeats == 2:
             _widen(next(part for part in self.network.modules() if isinstance(part, nn.Conv2d)))
-        mean, deviation = ((0.5,) * 3,) * 2 if settings.backbone == "siglip-base" else IMAGENET
+        mean, deviation = ((0.5,) * 3,) * 2 if settings.backbone in SIGLIPS else IMAGENET
         self.register_buffer("mean", torch.tensor(mean * repeats).view(-1, 1, 1), persistent=False)
         self.register_buffer("deviation", torch.tensor(deviation * repeats).view(-1, 1, 1), persistent=False)
         if frozen:
             speed_up(self.network)
         for name, part in self.network.named_children():
             part.requires_grad_(settings.trained == "all" or (not frozen and name in ("layer2", "layer3", "layer4")))
-        self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        if not settings.fast:
+            self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    @property
+    def rounds(self) -> bool:
+        """Whether it works in bfloat16, here and now."""
+        return isinstance(self.network, Siglip) and self.network.rounds()
+
+    @property
+    def name(self) -> str:
+        """Backbones of one name give the same outputs."""
+        return f"{self.settings.backbone}-{self.settings.weights}{'-bfloat16' * self.rounds}"
 
     def train(self, mode: bool = True) -> "Backbone":
         """A frozen part stays in evaluation mode, so that its BatchNorm statistics are frozen too."""
@@ -60,7 +72,10 @@ class Backbone(nn.Module):
         return self
 
     def forward(self, pictures: Tensor) -> Tensor:
-        pictures = ((pictures - self.mean) / self.deviation).contiguous(memory_format=torch.channels_last)
+        pictures = (pictures - self.mean) / self.deviation
+        if self.settings.fast:
+            return self.network(pictures.contiguous())
+        pictures = pictures.contiguous(memory_format=torch.channels_last)
         if not self.summaries:
             return self.network(pictures).flatten(2).transpose(1, 2)
         output = self.network(pictures, interpolate_pos_encoding=True)
@@ -69,6 +84,8 @@ class Backbone(nn.Module):
 
 
 def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
+    import torchvision  # which takes as long to import as torch
+
     named = "IMAGENET1K_V1" if settings.backbone == "resnet18" else "IMAGENET1K_V2"
     try:
         resnet = torchvision.models.get_model(
@@ -87,10 +104,12 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
 
 def _transformer(settings: ModelSettings) -> tuple[nn.Module, int]:
     """Of SigLIP, only the half that reads pictures."""
+    folder = hub_folder(*HUB_FILES[settings.backbone])
+    if settings.fast:
+        return Siglip(folder / "model.safetensors"), WIDTH
     import transformers
 
     kind: Any = transformers.Dinov2Model if settings.backbone == "dinov2-small" else transformers.SiglipVisionModel
-    folder = hub_folder(*HUB_FILES[settings.backbone])
     with quietly():
         config = kind.config_class.from_pretrained(folder)
         network = kind(config) if settings.weights == "random" else kind.from_pretrained(folder, config=config)

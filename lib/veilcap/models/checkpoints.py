@@ -21,7 +21,7 @@ from veilcap.models.settings import ModelSettings
 from veilcap.models.transformer import Transformer
 from veilcap.plugins import is_own, resolve
 
-FORMAT = 1  # a new setting or choice raises it, so that an older release says why it cannot load the checkpoint
+FORMAT = 2  # a new setting or choice raises it, so that an older release says why it cannot load the checkpoint
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SHIPPED = Path(__file__).parent / "shipped"
 CAPTIONERS: dict[str, type[Captioner]] = {"transformer": Transformer, "sat": ShowAttendTell, "fc": FC, "att2in": Att2in}

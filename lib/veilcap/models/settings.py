@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 from veilcap.errors import UsageError, check_choices
 
-TRANSFORMERS = ("dinov2-small", "siglip-base")
+SIGLIPS = ("siglip-base", "siglip2-base")
+TRANSFORMERS = ("dinov2-small", *SIGLIPS)
 CHOICES = {
     "backbone": ("resnet18", "resnet50", "resnet101", *TRANSFORMERS, "tiny"),
     "weights": ("hub", "torchvision", "random"),
@@ -27,6 +28,7 @@ class ModelSettings:
     streams: str = "dual"  # which of DRPE's two pictures are read, and by how many backbones
     trained: str = "none"  # the part of the backbone that learns
     keep_statistics: bool = False  # its BatchNorms keep their pretrained statistics even where it learns
+    fast: bool = False  # a frozen SigLIP works in bfloat16 on a CPU that has it
 
     width: int = 256  # of word embeddings, the decoder and an LSTM's state
     encoder_width: int = 256  # of the transformer's encoder; 0 keeps the features' own width, as paper 1 does
@@ -62,5 +64,9 @@ class ModelSettings:
             raise UsageError(f"only a ResNet has blocks 2 to 4, and the backbone is {self.backbone}")
         if not self.backbone.startswith("resnet") and self.weights == "torchvision":
             raise UsageError(f"only a ResNet has torchvision's weights, and the backbone is {self.backbone}")
+        if self.fast and (
+            self.backbone not in SIGLIPS or (self.trained, self.weights, self.size) != ("none", "hub", 224)
+        ):
+            raise UsageError("fast is for a frozen SigLIP from the hub, at a size of 224")
         if self.backbone in TRANSFORMERS and self.streams == "six-channel" and self.trained != "none":
             raise UsageError(f"{self.backbone} reads six channels only when it is frozen")

@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from veilcap.data.corpus import Example
+from veilcap.devices import has_bfloat16
 from veilcap.errors import VeilcapError
 from veilcap.evaluation.captions import cider
 from veilcap.models.captioner import Captioner
@@ -141,7 +142,7 @@ def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, st
 def in_bfloat16(device: torch.device, settings: TrainingSettings) -> bool:
     """Only where the hardware has it: emulated, it is slower than float32."""
     if device.type == "cpu":
-        return settings.cpu_bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        return settings.cpu_bfloat16 and has_bfloat16()
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
