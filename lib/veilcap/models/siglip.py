@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
-from safetensors import safe_open
+from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from veilcap.devices import has_bfloat16
@@ -36,12 +36,10 @@ class Siglip(nn.Module):
 
     def __init__(self, path: Path) -> None:
         super().__init__()
-        with safe_open(path, "pt") as file:
-            names = [name for name in file.keys() if name.startswith("vision_model.")]  # noqa: SIM118 (not a dict)
-            self.weights = nn.ParameterDict(
-                {name.removeprefix("vision_model.").replace(".", "/"): file.get_tensor(name) for name in names}
-            )
-        self._packed: dict[str, _Packed] = {}
+        tensors = load_file(path)  # mapped from the disk, so the text half is never read
+        names = {name.partition(".")[2].replace(".", "/"): name for name in tensors if name.startswith("vision_model")}
+        self.weights = nn.ParameterDict({short: tensors[name] for short, name in names.items()})
+        self._packed: dict[tuple[str, ...], _Packed] = {}
 
     def rounds(self) -> bool:
         """Whether it works in bfloat16, here and now."""
@@ -52,50 +50,42 @@ class Siglip(nn.Module):
         return torch.cat([self._read(part) for part in pictures.split(1 if self.rounds() else len(pictures))])
 
     def _read(self, pictures: Tensor) -> Tensor:
-        weight, bias = self._pair("embeddings/patch_embedding")
-        patches = F.pixel_unshuffle(pictures, PATCH).flatten(2).mT  # a convolution's gradient is far slower
-        x = (
-            F.linear(patches.contiguous(), weight.flatten(1), bias)
-            + self.weights["embeddings/position_embedding/weight"]
-        )
-        for layer in (f"encoder/layers/{number}" for number in range(LAYERS)):
-            entered = self._norm(x, f"{layer}/layer_norm1")
-            mixed = _attend(*(self._linear(entered, f"{layer}/self_attn/{part}_proj") for part in "qkv"))
-            x = x + self._linear(mixed, f"{layer}/self_attn/out_proj")
-            x = x + self._feedforward(self._norm(x, f"{layer}/layer_norm2"), f"{layer}/mlp")
-        cells = F.layer_norm(x, (WIDTH,), *self._pair("post_layernorm"), 1e-6)
-        return torch.cat([self._pool(cells), cells], 1)
-
-    def _pool(self, cells: Tensor) -> Tensor:
-        """One learned query attends to the cells."""
-        weights, biases = (self.weights[f"head/attention/in_proj_{part}"].chunk(3) for part in ("weight", "bias"))
-        probe = self.weights["head/probe"].expand(len(cells), -1, -1)
-        x = self._linear(_attend(*map(F.linear, (probe, cells, cells), weights, biases)), "head/attention/out_proj")
-        return x.float() + self._feedforward(self._norm(x.float(), "head/layernorm"), "head/mlp")
+        weight, bias = self._pair("embeddings/patch_embedding/")
+        patches = F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()  # a convolution's gradient is slower
+        x = F.linear(patches, weight.flatten(1), bias) + self.weights["embeddings/position_embedding/weight"]
+        for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
+            projected = self._linear(self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv"))
+            x = x + self._linear(_attend(*projected.chunk(3, 2)), at + "self_attn/out_proj/")
+            x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
+        cells = self._norm(x, "post_layernorm/")
+        # The pooled vector: one learned query attends to the cells.
+        query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[..., :WIDTH].expand(len(x), -1, -1)
+        _, keys, values = self._linear(cells, "head/attention/in_proj_").chunk(3, 2)
+        x = self._linear(_attend(query, keys, values), "head/attention/out_proj/").float()
+        return torch.cat([x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1)
 
     def _feedforward(self, x: Tensor, name: str) -> Tensor:
         # SigLIP's GELU is tanh's approximation, which torch is slow at. The true one is nearer to it than bfloat16 is.
-        hidden = F.gelu(self._linear(x, f"{name}/fc1"), approximate="none" if self.rounds() else "tanh")
-        return self._linear(hidden, f"{name}/fc2")
+        hidden = F.gelu(self._linear(x, name + "fc1/"), approximate="none" if self.rounds() else "tanh")
+        return self._linear(hidden, name + "fc2/")
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
-        x = F.layer_norm(x, (WIDTH,), *self._pair(name), 1e-6)
-        return x.bfloat16() if self.rounds() else x
+        return F.layer_norm(x, (WIDTH,), *self._pair(name), 1e-6)
 
-    def _linear(self, x: Tensor, name: str) -> Tensor:
+    def _linear(self, x: Tensor, *names: str) -> Tensor:
+        """These layers' outputs, side by side."""
         if not self.rounds():
-            return F.linear(x, *self._pair(name))
-        if name not in self._packed:
-            self._packed[name] = _Packed(*self._pair(name))
-        return _Product.apply(x.bfloat16(), self._packed[name])
+            return torch.cat([F.linear(x, *self._pair(name)) for name in names], 2)
+        if names not in self._packed:
+            self._packed[names] = _Packed(*(torch.cat(each) for each in zip(*map(self._pair, names), strict=True)))
+        return _Product.apply(x.bfloat16(), self._packed[names])
 
     def _pair(self, name: str) -> tuple[Tensor, Tensor]:
-        return self.weights[f"{name}/weight"], self.weights[f"{name}/bias"]
+        return self.weights[name + "weight"], self.weights[name + "bias"]
 
 
 def _attend(*queries_keys_values: Tensor) -> Tensor:
-    """In float32, whose gradient torch takes twice as fast."""
-    by_head = (part.float().unflatten(2, (HEADS, -1)).transpose(1, 2) for part in queries_keys_values)
+    by_head = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in queries_keys_values)
     return F.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
 
 
@@ -103,7 +93,7 @@ class _Packed:
     """A linear layer in bfloat16, laid out once as oneDNN reads it. `F.linear` would do that at every call."""
 
     def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.weight, self.bias, self.forward = weight, bias.bfloat16(), _pack(weight)
+        self.weight, self.bias, self.forward = weight.bfloat16(), bias.bfloat16(), _pack(weight)
 
     @cached_property
     def backward(self) -> Tensor:
