@@ -216,7 +216,7 @@ def test_a_checkpoint_loads_what_was_saved(model, tmp_path):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        ({"format": 2}, "needs a newer veilcap"),
+        ({"format": 3}, "needs a newer veilcap"),
         ({"vocabulary": "a"}, "do not fit"),
         ({"settings": {"widht": 3}}, "damaged"),
         ({"settings": {"captioner": "os:getcwd"}}, "nor a subclass of Captioner"),

@@ -28,4 +28,5 @@ def beside(tensor: Tensor, values: np.ndarray) -> Tensor:
 @functools.cache
 def has_bfloat16() -> bool:
     """Whether the CPU has instructions for it. Emulated, it is slower than float32."""
-    return torch.backends.mkldnn.is_available() and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    usable = torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+    return bool(usable and torch.cpu.get_capabilities().get("avx512_bf16"))

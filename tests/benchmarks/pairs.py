@@ -29,6 +29,7 @@ from veilcap.attacks.victims import OwnVictim
 from veilcap.data.corpus import Corpus
 from veilcap.encryption import drpe
 from veilcap.evaluation.attacks import psnr
+from veilcap.evaluation.captions import cider
 from veilcap.evaluation.reward import CiderReward
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import build_captioner
@@ -44,6 +45,7 @@ from veilcap.training.settings import TrainingSettings
 
 VEILCAP = [sys.executable, "-m", "veilcap"]
 BATCH = 16
+RELEASED = "flickr8k-only"  # the default of release 0.1.0, which is still read as it was: by transformers, in float32
 
 
 @dataclass(frozen=True)
@@ -101,9 +103,7 @@ def beam_search(inputs: Inputs) -> Result:
 def caption(inputs: Inputs) -> Result:
     model, paths = inputs.model, [str(example.path) for example in inputs.corpus.test]
     with tempfile.TemporaryDirectory() as folder:
-        for number, path in enumerate(paths):
-            shutil.copy(path, Path(folder, f"{number:06}{Path(path).suffix}"))
-        ours, (printed, megabytes) = timed(lambda: _command([*VEILCAP, "caption", folder, "--json", "--device", "cpu"]))
+        ours, (printed, megabytes) = timed(_captioning(paths, folder, "default"))
     backbone, parts = model.encoder.backbone(0), inputs.images(len(paths)).split(BATCH)
     with torch.no_grad():
         # The limit is the backbone at whichever batch size suits this machine.
@@ -112,6 +112,20 @@ def caption(inputs: Inputs) -> Result:
     expected = [text for output in outputs for text in describe(model, model.encoder.join([torch.cat(output)]))]
     same = [each["caption"] for each in json.loads(printed)] == expected
     return Result(ours, baseline, same, {"photos": len(paths), "peak_megabytes": megabytes})
+
+
+def caption_released(inputs: Inputs, count: int, rounds: int) -> Result:
+    """The whole command on dev photos, from its start. Ours may lose at most 1 CIDEr, which takes several photos."""
+    examples = inputs.corpus.dev[:count]
+    with tempfile.TemporaryDirectory() as folder:
+        sides = [_captioning([str(each.path) for each in examples], folder, model) for model in ("default", RELEASED)]
+        ours, baseline, *results = in_turns(*sides, rounds)
+    details: dict[str, Any] = {"photos": len(examples), "peak_megabytes": [megabytes for _, megabytes in results]}
+    said = [{e.name: each["caption"] for e, each in zip(examples, json.loads(out), strict=True)} for out, _ in results]
+    if len(examples) == 1:
+        return Result(ours, baseline, all(said[0].values()), details)
+    scores = [cider(captions, {each.name: each.captions for each in examples}) for captions in said]
+    return Result(ours, baseline, scores[0] >= scores[1] - 1, details | {"CIDEr": scores})
 
 
 def fine_tuning(inputs: Inputs) -> Result:
@@ -228,6 +242,13 @@ def protect(inputs: Inputs) -> Result | str:
                 hits[side] += [detection.is_covered(face, mask) for face in faces if face.h >= detection.TALL]
     rates = {side: detection.rate(found) for side, found in hits.items()}
     return Result(ours, baseline, sum(hits["ours"]) >= sum(hits["baseline"]), {"photos": len(labels), **rates})
+
+
+def _captioning(paths: list[str], folder: str, model: str) -> Callable[[], tuple[str, int | None]]:
+    """`veilcap caption` on copies of the photos in the folder, ready to be timed."""
+    for number, path in enumerate(paths):
+        shutil.copy(path, Path(folder, f"{number:06}{Path(path).suffix}"))
+    return lambda: _command([*VEILCAP, "caption", folder, "--model", model, "--json", "--device", "cpu"])
 
 
 def _command(arguments: list[Any], allowed: tuple[int, ...] = (0,)) -> tuple[str, int | None]:

@@ -32,6 +32,8 @@ class Pair:
 PAIRS = {
     "beam-search": Pair("one photo at a time, no cache", 10, pairs.beam_search),
     "caption": Pair("the bare backbone", 1.25, pairs.caption, limit=True),
+    "caption-released": Pair("release 0.1.0's way", 2, partial(pairs.caption_released, count=250, rounds=1)),
+    "first-caption": Pair("release 0.1.0's way", 1, partial(pairs.caption_released, count=1, rounds=3)),
     "fine-tuning": Pair("an encoder pass per caption", 4, pairs.fine_tuning),
     "targeted-attack": Pair("the paper's 100 steps", 3, pairs.targeted_attack),
     "attack-step": Pair("the bare backbone, both ways", 1.2, pairs.attack_step, limit=True),

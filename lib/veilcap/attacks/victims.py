@@ -3,7 +3,7 @@
 import os
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
@@ -17,6 +17,7 @@ from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import CONFIG, load_captioner
 from veilcap.models.decoding import NEVER_SAID, beam_search, describe
 from veilcap.models.encoder import photo_image, stacked
+from veilcap.models.siglip import exactly
 from veilcap.photos import Photo
 
 Tokens = Sequence[int]
@@ -58,6 +59,10 @@ class Victim(ABC):
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
         """The photos' captions, by the route that the model's own users take."""
 
+    def second_opinions(self, photo: Photo, beam: int) -> Iterator[str]:
+        """The captions by each route that may differ from `generate`'s: a processor may resize a little differently."""
+        yield self.read([photo], beam)[0]
+
 
 class OwnVictim(Victim):
     never_said = NEVER_SAID
@@ -91,6 +96,14 @@ class OwnVictim(Victim):
 
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
         return describe(self.captioner, stacked([photo_image(photo, self.size) for photo in photos]), beam)
+
+    def second_opinions(self, photo: Photo, beam: int) -> Iterator[str]:
+        """Where the backbone rounds: the caption without that, and then as `veilcap caption` gives it here."""
+        if self.captioner.encoder.backbone(0).rounds:
+            with exactly():
+                exact = self.read([photo], beam)[0]
+            yield exact
+            yield from super().second_opinions(photo, beam)
 
 
 def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:

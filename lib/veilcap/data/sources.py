@@ -63,8 +63,9 @@ class Sources:
 
     def _read(self, name: str) -> Corpus:
         if len(parts(name)) > 1:
-            splits = zip(*(self.corpus(part).splits.values() for part in parts(name)), strict=True)
-            return _checked(Corpus(name, *(sum(split, ()) for split in splits)), name)
+            each = [self.corpus(part) for part in parts(name)]
+            train, dev = sum((one.train for one in each), ()), sum((one.dev for one in each), ())
+            return _checked(Corpus(name, train, dev, each[0].test), name)
         if is_own(name):
             corpus = resolve(name)(self.data_dir)
             if not isinstance(corpus, Corpus):
@@ -87,7 +88,7 @@ class Sources:
 
 
 def parts(name: str) -> list[str]:
-    """The corpora that a name such as "flickr8k+coco-sample" joins."""
+    """The corpora that a name such as "flickr8k+coco-sample" joins. Scores do not mix, so its test split is the first's."""
     return name.split("+")
 
 

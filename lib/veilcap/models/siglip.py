@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 from veilcap.devices import has_bfloat16
 
-LAYERS, HEADS, WIDTH, PATCH, SIZE = 12, 12, 768, 16, 224
+LAYERS, HEADS, WIDTH, PATCH, CELLS = 12, 12, 768, 16, 196
 _EXACT = ContextVar("exact", default=False)
 
 
@@ -77,7 +77,7 @@ class Siglip(nn.Module):
         if not self.rounds():
             return torch.cat([F.linear(x, *self._pair(name)) for name in names], 2)
         if names not in self._packed:
-            self._packed[names] = _Packed(*(torch.cat(each) for each in zip(*map(self._pair, names), strict=True)))
+            self._packed[names] = _Packed(*zip(*map(self._pair, names), strict=True))
         return _Product.apply(x.bfloat16(), self._packed[names])
 
     def _pair(self, name: str) -> tuple[Tensor, Tensor]:
@@ -92,16 +92,19 @@ def _attend(*queries_keys_values: Tensor) -> Tensor:
 class _Packed:
     """A linear layer in bfloat16, laid out once as oneDNN reads it. `F.linear` would do that at every call."""
 
-    def __init__(self, weight: Tensor, bias: Tensor) -> None:
-        self.weight, self.bias, self.forward = weight.bfloat16(), bias.bfloat16(), _pack(weight)
+    def __init__(self, weights: tuple[Tensor, ...], biases: tuple[Tensor, ...]) -> None:
+        self.weights, self.bias = weights, torch.cat(biases).bfloat16()
+
+    @cached_property
+    def forward(self) -> Tensor:
+        return torch.ops.mkldnn._reorder_linear_weight(torch.cat([each.bfloat16() for each in self.weights]), CELLS)
 
     @cached_property
     def backward(self) -> Tensor:
-        return _pack(self.weight.T)
+        return torch.ops.mkldnn._reorder_linear_weight(torch.cat(self.weights).bfloat16().T.contiguous(), CELLS)
 
-
-def _pack(weight: Tensor) -> Tensor:
-    return torch.ops.mkldnn._reorder_linear_weight(weight.bfloat16().contiguous(), (SIZE // PATCH) ** 2)
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Packed, (self.weights, (self.bias,))  # what oneDNN has laid out cannot be copied
 
 
 class _Product(torch.autograd.Function):

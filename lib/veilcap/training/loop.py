@@ -153,8 +153,8 @@ def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None
         yield
         return
     # A cache of cast weights would keep sampling's copies, which have no gradient. cuDNN's attention is left out,
-    # since it makes a new plan for each shape, and captions come in many.
-    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    # since it makes a new plan for each shape, and captions come in many. So does a CPU's flash attention.
+    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (device.type != "cpu")
     with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
         yield
 

@@ -28,7 +28,7 @@ class TrainingSettings:
     temperature: float = 1.0  # of those samples; below 1 they stay near the captions that beam search finds
     average: float = 0.0  # the decay per step of a running average of the weights, which is then what is kept
     beam: int = 3  # on the dev and test splits
-    cpu_bfloat16: bool = False  # train in bfloat16 on a CPU that has it, as on a GPU; it pays for a trained backbone
+    cpu_bfloat16: bool = False  # train in bfloat16 on a CPU that has it, as on a GPU
 
     def __post_init__(self) -> None:
         check_choices(self, CHOICES)
