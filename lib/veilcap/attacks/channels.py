@@ -60,7 +60,7 @@ class Canvas:
     """
 
     def __init__(self, photo: Photo, size: int, device: torch.device, planes: bool = False) -> None:
-        self.pixels, self.size, self.device = photo.rgb, size, device
+        self.photo, self.pixels, self.size, self.device = photo, photo.rgb, size, device
         self.height, self.width = self.pixels.shape[:2]
         self.shape = (3, min(self.height, size), min(self.width, size))
         self.image, self.free, self.planes = to_image(self.pixels, size).to(device), photo.outside, None
@@ -85,6 +85,9 @@ class Canvas:
             levels += self.pixels[..., colour]
             np.copyto(pixels[..., colour], levels.clip(0, 255, out=levels), casting="unsafe", where=self.free)
         return pixels
+
+    def shared(self, pixels: np.ndarray, channel: Channel) -> Photo:
+        return self.photo.with_outside(pixels) if channel == SAVED else Photo(channel(pixels))
 
     def seen(self, change: Tensor, pixels: np.ndarray, channel: Channel = SAVED) -> Tensor:
         """The victim's image of `pixels` after the channel, with a gradient to the change that painted them."""

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from veilcap.attacks.channels import SURVIVE, Canvas, Channel
 from veilcap.attacks.goals import Goal, stutter_loss
-from veilcap.attacks.victims import OwnVictim, Victim
+from veilcap.attacks.victims import Victim, second_opinions
 from veilcap.errors import UsageError, check_choices
 from veilcap.models.captioner import evaluating
 from veilcap.models.encoder import resize, stacked
@@ -146,8 +146,9 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
     total = memory.new_zeros(())
     for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
         goal, said = search.attempt.goal, victim.text(tokens)
-        if not isinstance(victim, OwnVictim) and goal.met(said):  # its own processor may resize a little differently
-            said = victim.read([Photo(channel(search.pixels))], settings.beam)[0]
+        if goal.met(said):
+            others = second_opinions(victim, search.canvas.shared(search.pixels, channel), settings.beam)
+            said = next((other for other in others if not goal.met(other)), said)
         search.met, search.said = goal.met(said), said
         if not search.met:
             goal = search.attempt.goal = goal.after(tokens, scores, victim)

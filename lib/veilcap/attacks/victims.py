@@ -1,7 +1,7 @@
 """A captioner as an attack sees it, whether it is one of ours or an image-to-text model from the hub."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Protocol, runtime_checkable
 
@@ -16,6 +16,7 @@ from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import CONFIG, load_captioner
 from veilcap.models.decoding import NEVER_SAID, beam_search, describe
 from veilcap.models.encoder import photo_image, stacked
+from veilcap.models.siglip import exactly
 from veilcap.photos import Photo
 
 Tokens = Sequence[int]
@@ -84,6 +85,17 @@ class OwnVictim(Victim):
 
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
         return describe(self.captioner, stacked([photo_image(photo, self.size) for photo in photos]), beam)
+
+
+def second_opinions(victim: Victim, photo: Photo, beam: int) -> Iterator[str]:
+    """The captions that may differ from `generate`'s: without bfloat16's rounding, and by its users' own route."""
+    rounds = isinstance(victim, OwnVictim) and victim.captioner.encoder.backbone(0).rounds
+    if rounds:
+        with exactly():
+            exact = victim.read([photo], beam)
+        yield from exact
+    if rounds or not isinstance(victim, OwnVictim):  # another's processor may resize a little differently
+        yield from victim.read([photo], beam)
 
 
 def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -38,8 +39,8 @@ class Sources:
         return self._corpora[key]
 
     def regions(self, name: str, kind: str) -> dict[str, list[Edges]]:
-        if len(names := parts(name)) > 1:
-            return {photo: edges for part in names for photo, edges in self.regions(part, kind).items()}
+        if parts := _parts(name):
+            return {photo: edges for part in parts for photo, edges in self.regions(part, kind).items()}
         corpus = self.corpus(name)
         if (corpus.fingerprint, kind) not in self._regions:
             self._regions[corpus.fingerprint, kind] = corpus_regions(corpus, kind)
@@ -62,10 +63,10 @@ class Sources:
         raise UsageError("this row needs GloVe vectors: run `veilcap fetch glove`, or set VEILCAP_GLOVE to a text file")
 
     def _read(self, name: str) -> Corpus:
-        if len(parts(name)) > 1:
-            each = [self.corpus(part) for part in parts(name)]
-            train, dev = sum((one.train for one in each), ()), sum((one.dev for one in each), ())
-            return _checked(Corpus(name, train, dev, each[0].test), name)
+        if parts := _parts(name):  # scores of two corpora do not mix, so the test split is the first one's
+            train = sum((self.corpus(part).train[:most] for part, most in parts.items()), ())
+            each = [self.corpus(part) for part in parts]
+            return _checked(Corpus(name, train, sum((one.dev for one in each), ()), each[0].test), name)
         if is_own(name):
             corpus = resolve(name)(self.data_dir)
             if not isinstance(corpus, Corpus):
@@ -87,9 +88,10 @@ class Sources:
         raise UsageError(f"this needs a corpus ({name}): give its folder as --data or data_dir{fetch}")
 
 
-def parts(name: str) -> list[str]:
-    """The corpora that a name such as "flickr8k+coco-sample" joins. Scores do not mix, so its test split is the first's."""
-    return name.split("+")
+def _parts(name: str) -> dict[str, int | None]:
+    """The corpora that "flickr8k[3000]+coco" joins, with the most training photos of each. A plain name has none."""
+    found = re.findall(r"([^+\[]+)(?:\[(\d+)\])?(?:\+|$)", name) if "+" in name else []
+    return {part: int(most) if most else None for part, most in found}
 
 
 def _coco_sample(folder: Path) -> Corpus:

@@ -15,7 +15,8 @@ from veilcap.data.scenes import is_drawn
 from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import MARKS, Vocabulary, words
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.evaluation.captions import score_captions
+from veilcap.evaluation.captions import Scores, score_captions
+from veilcap.evaluation.inventions import inventions
 from veilcap.files import make_folder, read_json, write_json
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import (
@@ -74,6 +75,8 @@ class Bench:
 
     def trained(self, row: Row, name: str) -> Path:
         """A checkpoint of the row: the shipped one if it was trained just so, and otherwise one trained now."""
+        if row.test_only and row.start_from:
+            return self.trained(row.start_from, "start")
         identity = self.identity(row)
         for folder in (SHIPPED / shipped for shipped in shipped_names()):
             if matches(read_config(folder)["origin"], identity, row):
@@ -125,8 +128,9 @@ def train_row(row: Row, bench: Bench, folder: Path) -> Record:
 
 def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -> Record:
     """Train, then score the checkpoint as it was saved on the test split. The result is the row's part of a record."""
-    folder = folder or bench.checkpoint(row, name)
-    summary, model = train_row(row, bench, folder), load_captioner(folder, bench.device)
+    folder = bench.trained(row, name) if row.test_only else folder or bench.checkpoint(row, name)
+    summary: Record = {"timings": {}} if row.test_only else train_row(row, bench, folder)
+    model = load_captioner(folder, bench.device)
     test = bench.inputs(row, model, "test")
     started, references = time.monotonic(), {example.name: example.captions for example in test.examples}
     captions = caption_all(model, test, row.training.beam)
@@ -136,10 +140,14 @@ def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -
         "testing": round(time.monotonic() - started + (test.seconds() if isinstance(test, Features) else 0), 1)
     }
     record = {"seconds": round(sum(timings.values()), 1), "scores": scores.overall, "tokeniser": scores.tokeniser}
+
+    def by_photo(scored: Scores, said: dict[str, str]) -> dict[str, Record]:
+        return {photo: own | inventions(said[photo], references[photo]) for photo, own in scored.photos.items()}
+
     if row.views:  # a model for protected and clear photos alike
         clear = caption_all(model, bench.inputs(replace(row, cipher="clear"), model, "test"), row.training.beam)
         on_clear = score_captions(clear, references, use_java)
-        summary["clear"] = {"scores": on_clear.overall, "captions": clear, "photos": on_clear.photos}
+        summary["clear"] = {"scores": on_clear.overall, "captions": clear, "photos": by_photo(on_clear, clear)}
     return record | {
         "encoder": "frozen" if model.encoder.frozen else f"trained ({row.model.trained})",
         "distinct": len(set(captions.values())) / len(captions),
@@ -147,7 +155,9 @@ def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -
         "timings": timings,
         "showcase": showcase(model, row.cipher, row.regions == "whole", bench.seed, row.training.beam),
         "captions": captions,
-        "photos": {photo: own | {"has_region": bool(regions[photo])} for photo, own in scores.photos.items()},
+        "photos": {
+            photo: own | {"has_region": bool(regions[photo])} for photo, own in by_photo(scores, captions).items()
+        },
     }
 
 
@@ -178,7 +188,10 @@ def _first_model(row: Row, bench: Bench) -> tuple[Captioner, Record]:
     texts = [text for example in bench.sources.corpus(row.corpus).train for text in example.captions]
     earlier = load_captioner(bench.trained(row.start_from, "start"), "cpu") if row.start_from else None
     torch.manual_seed(bench.seed)
-    vocabulary = earlier.vocabulary if earlier else Vocabulary.build(texts, row.min_count)
+    vocabulary = Vocabulary.build(texts, row.min_count)
+    if earlier:
+        added = [word for word in vocabulary.words if row.new_words and word not in earlier.vocabulary]
+        vocabulary = Vocabulary([*earlier.vocabulary.words[len(MARKS) :], *added])
     if len(vocabulary) == len(MARKS):
         raise UsageError(f"no word is in the training captions {row.min_count} times: lower min_count")
     model = build_captioner(row.model, vocabulary)
@@ -187,6 +200,9 @@ def _first_model(row: Row, bench: Bench) -> tuple[Captioner, Record]:
     )
     if earlier:
         state, own = learned_state(earlier), learned_state(model)
+        for name in state.keys() & own.keys():  # the new words keep their first weights
+            if state[name].shape[:1] == (len(earlier.vocabulary),) and own[name].shape[1:] == state[name].shape[1:]:
+                state[name] = torch.cat([state[name], own[name][len(earlier.vocabulary) :]])
         if misfit := [name for name in state if name not in own or own[name].shape != state[name].shape]:
             raise UsageError(f"start_from is another model than this row's: {misfit[0]} does not fit")
         model.load_state_dict(state, strict=False)

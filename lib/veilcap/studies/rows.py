@@ -23,7 +23,7 @@ CHOICES = {"regions": ("none", "faces", "people", "protect", "whole"), "glove": 
 class Job:
     """The settings of anything that gets a record. `corpus` and `regions` name the data that the record describes."""
 
-    corpus: str = "flickr8k"  # also "flickr30k", "coco", "scenes", or "any" for whatever the data folder holds
+    corpus: str = "flickr8k"  # also "flickr30k", "coco", "coco-sample", "scenes", "any", or several as "a+b"
     regions: str = "none"
 
     @property
@@ -53,6 +53,8 @@ class Row(Job):
     model: ModelSettings = field(default_factory=ModelSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
     start_from: "Row | None" = None  # a row whose trained decoder this one starts with
+    new_words: bool = False  # add this corpus's words to that decoder's
+    test_only: bool = False  # score `start_from` as it is, on this row's test photos
 
     def __post_init__(self) -> None:
         for cipher in self.ciphers:
@@ -60,6 +62,8 @@ class Row(Job):
                 raise UsageError(f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object")
         if not 0 <= self.views_each <= len(self.ciphers):
             raise UsageError(f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}")
+        if self.test_only and not self.start_from:
+            raise UsageError("test_only needs start_from, the row to test")
         check_choices(self, CHOICES)
 
     @property
