@@ -2,6 +2,7 @@
 
 import functools
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -30,11 +31,17 @@ def write_record(path: Path, record: Record) -> None:
 
 def read_record(path: Path) -> Record:
     try:
-        record = json.loads(path.read_bytes())
+        record = json.loads(_renamed(path.read_bytes()))
         check_format(path, record["format"], FORMAT)
     except (ValueError, KeyError, TypeError):
         raise VeilcapError(f"{path}: damaged, or not a record") from None
     return dict(record)
+
+
+def _renamed(text: bytes) -> bytes:
+    """In release 0.1.0, whose records have neither of two later settings, `default` named other weights."""
+    released = b'"fast":' not in text and b'"defence":' not in text
+    return re.sub(rb'"(by-)?default(?=(-likelihood|-clean|-noise)?")', rb'"\1flickr8k-only', text) if released else text
 
 
 def flat(value: Record, prefix: str = "") -> Record:
