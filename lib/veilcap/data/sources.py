@@ -29,7 +29,7 @@ class Sources:
         self._regions: dict[tuple[str, str], dict[str, list[Edges]]] = {}
 
     def corpus(self, name: str) -> Corpus:
-        key = name + code_digest(name) if is_own(name) else name  # a notebook may define it anew
+        key = name + "".join(map(code_digest, filter(is_own, parts(name))))  # a notebook may define it anew
         if key not in self._corpora:
             corpus = self._read(name)
             for split, examples in corpus.splits.items():
@@ -39,8 +39,8 @@ class Sources:
         return self._corpora[key]
 
     def regions(self, name: str, kind: str) -> dict[str, list[Edges]]:
-        if parts := _parts(name):
-            return {photo: edges for part in parts for photo, edges in self.regions(part, kind).items()}
+        if list(parts(name)) != [name]:
+            return {photo: edges for part in parts(name) for photo, edges in self.regions(part, kind).items()}
         corpus = self.corpus(name)
         if (corpus.fingerprint, kind) not in self._regions:
             self._regions[corpus.fingerprint, kind] = corpus_regions(corpus, kind)
@@ -63,9 +63,9 @@ class Sources:
         raise UsageError("this row needs GloVe vectors: run `veilcap fetch glove`, or set VEILCAP_GLOVE to a text file")
 
     def _read(self, name: str) -> Corpus:
-        if parts := _parts(name):  # scores of two corpora do not mix, so the test split is the first one's
-            train = sum((self.corpus(part).train[:most] for part, most in parts.items()), ())
-            each = [self.corpus(part) for part in parts]
+        if list(parts(name)) != [name]:  # scores of two corpora do not mix, so the test split is the first one's
+            train = sum((self.corpus(part).train[:most] for part, most in parts(name).items()), ())
+            each = [self.corpus(part) for part in parts(name)]
             return _checked(Corpus(name, train, sum((one.dev for one in each), ()), each[0].test), name)
         if is_own(name):
             corpus = resolve(name)(self.data_dir)
@@ -88,9 +88,9 @@ class Sources:
         raise UsageError(f"this needs a corpus ({name}): give its folder as --data or data_dir{fetch}")
 
 
-def _parts(name: str) -> dict[str, int | None]:
-    """The corpora that "flickr8k[3000]+coco" joins, with the most training photos of each. A plain name has none."""
-    found = re.findall(r"([^+\[]+)(?:\[(\d+)\])?(?:\+|$)", name) if "+" in name else []
+def parts(name: str) -> dict[str, int | None]:
+    """The corpora that a name such as "flickr8k[3000]+coco" joins, each with the most training photos to take."""
+    found = re.findall(r"([^+]+?)(?:\[(\d+)\])?(?:\+|$)", name) or [(name, "")]
     return {part: int(most) if most else None for part, most in found}
 
 

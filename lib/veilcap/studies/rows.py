@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from veilcap.attacks.optimisers import AttackSettings
+from veilcap.data.sources import parts
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.errors import UsageError, check_choices
 from veilcap.models.settings import ModelSettings
@@ -40,16 +41,16 @@ class Job:
     def own_code(self) -> list[str]:
         """The pieces of a user's code that it names, each as "module:object"."""
         inner = [name for value in vars(self).values() if isinstance(value, Job) for name in value.own_code()]
-        return inner + [self.corpus] * is_own(self.corpus)
+        return inner + list(filter(is_own, parts(self.corpus)))
 
     def but(self, **changes: Any) -> Self:
         """A copy with some settings changed. Name those of `model`, `training` and `attack` directly: `epochs=2`."""
-        parts, also = {}, []
+        nested, also = {}, []
         for part in sorted(vars(self).keys() & {"model", "training", "attack"}):
             settings = getattr(changed(self, {part: changes.pop(part, {})}), part)
-            parts[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
+            nested[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
             also += vars(settings)
-        return changed(self, changes | parts, also)
+        return changed(self, changes | nested, also)
 
 
 @dataclass(frozen=True)
