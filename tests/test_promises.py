@@ -3,6 +3,7 @@
 import inspect
 import json
 import shutil
+from ast import literal_eval
 from dataclasses import MISSING, asdict, fields
 from importlib import import_module
 from operator import attrgetter
@@ -85,9 +86,18 @@ def within(part, whole):
     return all(within(part[name], whole[name]) for name in part) if isinstance(part, dict) else part == whole
 
 
+def is_eased(line, present):
+    """Whether what this line requires has only become optional."""
+    name, requires, names = line.partition(" requires ")
+    if requires:
+        now = (literal_eval(each.partition(requires)[2]) for each in present if each.startswith(name + requires))
+        return any(set(each) < set(literal_eval(names)) for each in now)
+    return line.replace(", in place", " = None, in place") in present
+
+
 def test_the_interface_only_grows():
     promised, present = set((VECTORS / "interface.txt").read_text("utf-8").splitlines()), set(interface())
-    assert not promised - present, "programs rely on these"
+    assert not [line for line in promised - present if not is_eased(line, present)], "programs rely on these"
     assert not present - promised, "add these lines to interface.txt"
 
 

@@ -14,11 +14,13 @@ SEARCH_PIXELS, SEARCH_SIDE = 4_000_000, 8192  # the largest copy that is searche
 SMALLEST_SIDE = 100
 TURNED_SIDE, TURNED_SCORE = 448, 0.8  # small copies are always searched turned too, for people lying down
 UPRIGHT_SCORE, CROP_SIDE = 0.7, 96  # for telling from its surest face that a photo is upright
-# A wrong small box costs little and a missed face costs much, so the score needed rises with the box's size: from
-# LOWEST_SCORE to LARGE_SCORE, which is reached when its side is LARGE_SIDE of the photo's.
-LARGE_SIDE, LARGE_SCORE = 0.3, 0.7
+# The scores needed, at the sensitivities 0, 0.5 and 1. Weak boxes are mostly false, but for those beside a sure face,
+# no larger than it and not specks. A wrong small box costs little and a missed face costs much, so the score needed
+# also rises with the box's size, to LARGE when its side is LARGE_SIDE of the photo's.
+BESIDE_SURE, ALONE, LARGE = (0.8, LOWEST_SCORE, LOWEST_SCORE), (0.8, 0.5, LOWEST_SCORE), (0.8, 0.7, 0.5)
+SURE_SCORE, SPECK, LARGE_SIDE = 0.8, 0.008, 0.3
 # The margin on each side, as a share of width and of height. A doubtful box is also badly placed, and gets more.
-MARGIN, DOUBT_MARGIN = (0.2, 0.15), 0.4
+MARGIN, DOUBT_MARGIN = (0.15, 0.1), 0.65
 
 
 def yunet(rgb: np.ndarray, threshold: float) -> list[Box]:
@@ -27,17 +29,22 @@ def yunet(rgb: np.ndarray, threshold: float) -> list[Box]:
     return [Box.around(x, y, x + w, y + h, "face", round(score, 3)) for x, y, w, h, score in rows if score >= threshold]
 
 
-def find_faces(rgb: np.ndarray) -> list[Box]:
+def find_faces(rgb: np.ndarray, sensitivity: float = 0.5) -> list[Box]:
     """Boxes with margins, the surest first. YuNet knows faces of 10 to 300 px, so halved copies are searched too."""
-    height, width = rgb.shape[:2]
-    boxes: list[Box] = []
-    for x, y, w, h, score in sorted(_sightings(rgb).tolist(), key=lambda row: -row[4]):
+    (height, width), seen = rgb.shape[:2], _sightings(rgb)
+    sides = seen[:, 2:4].max(1)
+    beside = (sides >= SPECK * max(width, height)) & (sides <= sides[seen[:, 4] >= SURE_SCORE].max(initial=0))
+    helped, alone, large = (np.interp(sensitivity, (0, 0.5, 1), scores) for scores in (BESIDE_SURE, ALONE, LARGE))
+    seen, boxes, sure = seen[seen[:, 4] >= np.where(beside, helped, alone)], list[Box](), list[Box]()
+    for x, y, w, h, score in sorted(seen.tolist(), key=lambda row: -row[4]):
         size = min(math.sqrt(abs(w * h) / (width * height)) / LARGE_SIDE, 1)
         face = Box.around(x, y, x + w, y + h).clipped(width, height)
-        if face is None or score < LOWEST_SCORE + (LARGE_SCORE - LOWEST_SCORE) * size:
+        if face is None or score < LOWEST_SCORE + (large - LOWEST_SCORE) * size:
             continue
-        if any(_share_inside(face, box) >= 0.9 for box in boxes):  # the same face, seen at another scale
+        loose = any(_share_inside(each, face) >= 0.8 and w * h <= 4 * each.w * each.h for each in sure)
+        if loose or any(_share_inside(face, box) >= 0.9 for box in boxes):  # the same face, seen at another scale
             continue
+        sure += [face] if score >= SURE_SCORE else []
         dx, dy = (side * (margin + DOUBT_MARGIN * (1 - score)) for side, margin in zip((w, h), MARGIN, strict=True))
         boxes.append(Box.around(x - dx, y - dy, x + w + dx, y + h + dy, "face", round(score, 3)))
     return boxes
@@ -51,9 +58,10 @@ def _sightings(rgb: np.ndarray) -> np.ndarray:
     copies = list(_pyramid(rgb))
 
     @functools.cache
-    def search(turns: int, level: int) -> np.ndarray:
+    def search(turns: int, level: int, mirrored: bool = False) -> np.ndarray:
         turned = np.rot90(copies[level], turns)
-        found, (height, width) = run(turned), turned.shape[:2]
+        found, (height, width) = run(turned[:, :: -1 if mirrored else 1]), turned.shape[:2]
+        found[:, 0] = width - found[:, 0] - found[:, 2] if mirrored else found[:, 0]
         for _ in range(turns):
             x, y, w, h, score = found.T
             found, height, width = np.stack([height - y - h, x, h, w, score], 1), width, height
@@ -65,7 +73,9 @@ def _sightings(rgb: np.ndarray) -> np.ndarray:
     longest = TURNED_SIDE if _is_upright(rgb, over(0)) else SEARCH_SIDE
     found = [over(turns, longest) for turns in range(4)]
     lie = int(np.argmax([np.square((rows[:, 4] - 0.5).clip(0)).sum() for rows in found]))
-    return np.concatenate([over(0), over(lie), *(rows[rows[:, 4] >= TURNED_SCORE] for rows in found[1:])])
+    has_face = (over(lie)[:, 4] >= SURE_SCORE).any()  # its mirror image then shows a few more, for a third of the time
+    mirrored = [search(lie, level, True) for level in range(1, len(copies)) if has_face]
+    return np.concatenate([over(0), over(lie), *mirrored, *(rows[rows[:, 4] >= TURNED_SCORE] for rows in found[1:])])
 
 
 def _is_upright(rgb: np.ndarray, found: np.ndarray) -> bool:
