@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self, TypeVar
 
 from veilcap.attacks.optimisers import AttackSettings
+from veilcap.data.sources import parts
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.errors import UsageError, check_choices
 from veilcap.models.settings import ModelSettings
@@ -29,7 +30,7 @@ class Job:
     A notebook's own kind of job has a method `measure(bench)`, which returns the record's `scores` and more.
     """
 
-    corpus: str = "flickr8k"  # also "flickr30k", "coco", "scenes", or "any" for whatever the data folder holds
+    corpus: str = "flickr8k"  # also "flickr30k", "coco", "coco-sample", "scenes", "any", or several as "a+b"
     regions: str = "none"
 
     @property
@@ -40,18 +41,18 @@ class Job:
     def own_code(self) -> list[str]:
         """The pieces of a user's code that it names, each as "module:object"."""
         inner = [name for value in vars(self).values() if isinstance(value, Job) for name in value.own_code()]
-        return inner + [self.corpus] * is_own(self.corpus)
+        return inner + list(filter(is_own, parts(self.corpus)))
 
     def but(self, **changes: Any) -> Self:
         """A copy with some settings changed. Name those of `model`, `training` and `attack` directly: `epochs=2`."""
-        parts, also = {}, []
+        nested, also = {}, []
         for part in sorted(vars(self).keys() & {"model", "training", "attack"}):
             if isinstance(inner := changes.pop(part, {}), Mapping) and (twice := inner.keys() & changes.keys()):
                 raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {part}")
             settings = getattr(changed(self, {part: inner}), part)
-            parts[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
+            nested[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
             also += vars(settings)
-        return changed(self, changes | parts, also)
+        return changed(self, changes | nested, also)
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,8 @@ class Row(Job):
     model: ModelSettings = field(default_factory=ModelSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
     start_from: "Row | None" = None  # a row whose trained decoder this one starts with
+    new_words: bool = False  # add this corpus's words to that decoder's
+    test_only: bool = False  # score `start_from` as it is, on this row's test photos
 
     def __post_init__(self) -> None:
         for cipher in self.ciphers:
@@ -77,6 +80,8 @@ class Row(Job):
                 raise UsageError(f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object")
         if not 0 <= self.views_each <= len(self.ciphers):
             raise UsageError(f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}")
+        if self.test_only and not self.start_from:
+            raise UsageError("test_only needs start_from, the row to test")
         check_choices(self, CHOICES)
 
     @property

@@ -18,6 +18,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from veilcap.data.corpus import Example
+from veilcap.devices import has_bfloat16
 from veilcap.errors import VeilcapError
 from veilcap.evaluation.captions import cider
 from veilcap.models.captioner import Captioner
@@ -141,7 +142,7 @@ def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, st
 def in_bfloat16(device: torch.device, settings: TrainingSettings) -> bool:
     """Only where the hardware has it: emulated, it is slower than float32."""
     if device.type == "cpu":
-        return settings.cpu_bfloat16 and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+        return settings.cpu_bfloat16 and has_bfloat16()
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
 
 
@@ -152,8 +153,8 @@ def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None
         yield
         return
     # A cache of cast weights would keep sampling's copies, which have no gradient. cuDNN's attention is left out,
-    # since it makes a new plan for each shape, and captions come in many.
-    kernels = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    # since it makes a new plan for each shape, and captions come in many. So does a CPU's flash attention.
+    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (device.type != "cpu")
     with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
         yield
 
