@@ -16,7 +16,7 @@ from veilcap.errors import UsageError, VeilcapError
 _PACKAGE = Path(__file__).resolve().parent
 ROOT = _PACKAGE / "bundled" if (_PACKAGE / "bundled").is_dir() else _PACKAGE.parents[1]  # of a wheel, or a checkout
 TITLES = """tour encryption data training ablations comparison victims attacks cloaking privacy_audit your_own figures
-sharing"""
+sharing ordinary_photos"""
 COMMON = ("profile", "data_dir", "device", "seed", "runs_dir")
 _INJECTED = "# Parameters\n"  # how papermill begins the cell that it adds
 _EXPECTED = {
