@@ -62,7 +62,7 @@ class Canvas:
     """
 
     def __init__(self, photo: Photo, size: int, device: torch.device, planes: bool = False, shorter: int = 0) -> None:
-        self.pixels, self.size, self.device = photo.rgb, size, device
+        self.photo, self.pixels, self.size, self.device = photo, photo.rgb, size, device
         self.height, self.width = self.pixels.shape[:2]
         self.frame = [shorter * side // min(self.height, self.width) or size for side in (self.height, self.width)]
         self.shape = (3, min(self.height, self.frame[0]), min(self.width, self.frame[1]))
@@ -88,6 +88,9 @@ class Canvas:
             levels += self.pixels[..., colour]
             np.copyto(pixels[..., colour], levels.clip(0, 255, out=levels), casting="unsafe", where=self.free)
         return pixels
+
+    def shared(self, pixels: np.ndarray, channel: Channel) -> Photo:
+        return self.photo.with_outside(pixels) if channel == SAVED else Photo(channel(pixels))
 
     def seen(self, change: Tensor, pixels: np.ndarray, channel: Channel = SAVED) -> Tensor:
         """The victim's image of `pixels` after the channel, with a gradient to the change that painted them."""

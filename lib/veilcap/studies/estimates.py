@@ -17,7 +17,16 @@ from veilcap.evaluation import intervals
 from veilcap.evaluation.counts import METRICS, PhotoScores
 
 Pair = tuple[str, str]
-COUNTED = ("success", "kar", "similar_kar", "clean_kept", "face", "face_by_keen_search")
+COUNTED = (
+    "success",
+    "kar",
+    "similar_kar",
+    "clean_kept",
+    "face",
+    "face_by_keen_search",
+    "invents_person",
+    "invents_cover",
+)
 RATES = (*COUNTED, "precision", "recall", "precision_anywhere", "recall_anywhere", "tpr", "trr")
 
 

@@ -20,7 +20,7 @@ from veilcap.tool.flags import Device, Seed
 if TYPE_CHECKING:
     from veilcap.studies.rows import Row
 
-MODEL_MEGABYTES = {"resnet18": 47, "resnet50": 102, "siglip-base": 813, "people": 167}
+MODEL_MEGABYTES = {"resnet18": 47, "resnet50": 102, "siglip2-base": 1501, "people": 167}
 MEGABYTES = downloads.MEGABYTES | {"models": sum(MODEL_MEGABYTES.values())}
 
 
