@@ -182,7 +182,7 @@ def test_every_row_of_the_cpu_profile_has_its_published_record_and_no_other_is_t
 
 
 def test_each_shipped_captioner_has_its_record():
-    assert {"default", "dual-stream"} <= set(shipped_names())
+    assert {"default", "flickr8k-only", "dual-stream"} <= set(shipped_names())
     for name in shipped_names():
         (path,) = store.PUBLISHED.glob(f"cpu/*/{name}.json")
         assert not store.mismatch(read_record(path), read_config(SHIPPED / name)["origin"])
