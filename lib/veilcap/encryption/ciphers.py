@@ -68,7 +68,7 @@ def grey_cells(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) ->
     """Light and dark cells, as a region that is to survive JPEG looks once shrunk: from 1/4 to 4 pixels wide."""
     width, swing = 16 ** (nonce[0] / 255) / 4, (32 + nonce[1] / 4) / 255
     lots = np.random.default_rng(list(derive(key, nonce, "study/grey-cells")))
-    signs = lots.choice(np.float32([-1, 1]), [1, *(math.ceil(side / width) for side in image.shape[1:])])
+    signs = lots.choice(np.array([-1, 1], np.float32), [1, *(math.ceil(side / width) for side in image.shape[1:])])
     cells = torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(signs), (image.shape[1], image.shape[2]))
     return torch.where(_inside(image, boxes), 128 / 255 + swing * beside(image, cells.numpy()), image)
 
