@@ -3,11 +3,10 @@
 import warnings
 from pathlib import Path
 
-from veilcap.studies.figures.examples import gallery
-
 import veilcap
 from veilcap.data.samples import sample
 from veilcap.studies import style
+from veilcap.studies.plots import gallery
 
 if __name__ == "__main__":
     style.use()
