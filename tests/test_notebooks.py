@@ -37,7 +37,8 @@ def test_papermill_and_the_docs_list_every_parameter(path):
     docs = (Path(__file__).parents[1] / "docs/notebooks.md").read_text(encoding="utf-8")
     listed = re.search(rf"^\| `{path.stem}` \|(.*)\|$", docs, re.MULTILINE)
     further = re.findall(r"`(\w+)`", listed[1]) if listed else []
-    assert set(declared) == {*course.COMMON, *further, *["rows", "rerun"] * ("03" < path.stem < "10")}
+    has_rows = int(path.stem[:2]) in (*range(3, 10), 13)
+    assert set(declared) == {*course.COMMON, *further, *["rows", "rerun"] * has_rows}
 
 
 @each_notebook

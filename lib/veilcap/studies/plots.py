@@ -44,7 +44,7 @@ def gallery(rows: Sequence[Sequence[Panel]], titles: Sequence[str] = (), note: s
     columns = max(map(len, rows))
     side = min(7 / columns, 2.4)
     # Height to spare: if the pictures had to shrink to fit it, the layout would push the titles off the top.
-    figure = Figure(figsize=(7, len(rows) * (side + 0.13 * lines + 0.08) + 0.25 * bool(titles) + 0.35 * bool(note)))
+    figure = Figure(figsize=(7, len(rows) * (side + 0.15 * lines + 0.08) + 0.25 * bool(titles) + 0.35 * bool(note)))
     grid = figure.subplots(len(rows), columns, squeeze=False)
     for axes in grid.flat:
         axes.set(xticks=[], yticks=[], frame_on=False)
