@@ -293,7 +293,7 @@ def test_another_seed_gets_another_record_name(scenes, small_row, tmp_path, monk
 @pytest.mark.parametrize(("asked", "there"), [(True, True), (True, False), (False, True)])
 def test_a_cpu_trains_in_bfloat16_only_if_asked_and_able(scenes, small_row, tmp_path, monkeypatch, asked, there):
     seen = set()
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": there})
+    monkeypatch.setattr("veilcap.training.loop.has_bfloat16", lambda: there)
 
     def note(module, given, output):
         if isinstance(module, torch.nn.Conv2d):
