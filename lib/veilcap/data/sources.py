@@ -39,7 +39,7 @@ class Sources:
         return self._corpora[key]
 
     def regions(self, name: str, kind: str) -> dict[str, list[Edges]]:
-        if list(parts(name)) != [name]:
+        if _is_joined(name):
             return {photo: edges for part in parts(name) for photo, edges in self.regions(part, kind).items()}
         corpus = self.corpus(name)
         if (corpus.fingerprint, kind) not in self._regions:
@@ -63,7 +63,7 @@ class Sources:
         raise UsageError("this row needs GloVe vectors: run `veilcap fetch glove`, or set VEILCAP_GLOVE to a text file")
 
     def _read(self, name: str) -> Corpus:
-        if list(parts(name)) != [name]:  # scores of two corpora do not mix, so the test split is the first one's
+        if _is_joined(name):  # scores of two corpora do not mix, so the test split is the first one's
             train = sum((self.corpus(part).train[:most] for part, most in parts(name).items()), ())
             each = [self.corpus(part) for part in parts(name)]
             return _checked(Corpus(name, train, sum((one.dev for one in each), ()), each[0].test), name)
@@ -92,6 +92,11 @@ def parts(name: str) -> dict[str, int | None]:
     """The corpora that a name such as "flickr8k[3000]+coco" joins, each with the most training photos to take."""
     found = re.findall(r"([^+]+?)(?:\[(\d+)\])?(?:\+|$)", name) or [(name, "")]
     return {part: int(most) if most else None for part, most in found}
+
+
+def _is_joined(name: str) -> bool:
+    """Whether it names several corpora, or the first photos of one."""
+    return list(parts(name)) != [name]
 
 
 def _coco_sample(folder: Path) -> Corpus:
