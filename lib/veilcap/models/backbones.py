@@ -10,16 +10,14 @@ from veilcap.errors import VeilcapError
 from veilcap.hub import IMAGENET, hub_folder, quietly
 from veilcap.models.frozen import speed_up
 from veilcap.models.settings import SIGLIPS, TRANSFORMERS, ModelSettings
-from veilcap.models.siglip import WIDTH, Siglip
+from veilcap.models.siglip import REPOSITORIES, WIDTH, Siglip
 
 HUB_FILES = {
     "resnet18": ("timm/resnet18.a1_in1k", ["model.safetensors"]),
     "resnet50": ("timm/resnet50.a1_in1k", ["model.safetensors"]),
     "resnet101": ("timm/resnet101.a1_in1k", ["model.safetensors"]),
     "dinov2-small": ("facebook/dinov2-small", ["config.json", "model.safetensors"]),
-    "siglip-base": ("google/siglip-base-patch16-224", ["config.json", "model.safetensors"]),
-    "siglip2-base": ("google/siglip2-base-patch16-224", ["config.json", "model.safetensors"]),
-}
+} | {name: (repository, ["config.json", "model.safetensors"]) for name, repository in REPOSITORIES.items()}
 
 
 class Backbone(nn.Module):
@@ -104,11 +102,11 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
 
 def _transformer(settings: ModelSettings) -> tuple[nn.Module, int]:
     """Of SigLIP, only the half that reads pictures."""
-    folder = hub_folder(*HUB_FILES[settings.backbone])
     if settings.fast:
-        return Siglip(folder / "model.safetensors"), WIDTH
+        return Siglip(settings.backbone), WIDTH
     import transformers
 
+    folder = hub_folder(*HUB_FILES[settings.backbone])
     kind: Any = transformers.Dinov2Model if settings.backbone == "dinov2-small" else transformers.SiglipVisionModel
     with quietly():
         config = kind.config_class.from_pretrained(folder)

@@ -40,6 +40,7 @@ class ModelSettings:
     pre_norm: bool = True
     tied: bool = True  # the output layer shares the word embeddings
     geometric: bool = False  # the object relation transformer's attention between cells
+    word_hints: bool = False  # a transformer also hears which words SigLIP's text half finds in the photo
     dropout: float = 0.1
     cell_dropout: float = 0.0  # the share of the grid that a training step leaves out
 
@@ -68,5 +69,9 @@ class ModelSettings:
             self.backbone not in SIGLIPS or (self.trained, self.weights, self.size) != ("none", "hub", 224)
         ):
             raise UsageError("fast is for a frozen SigLIP from the hub, at a size of 224")
+        if self.word_hints and not (self.fast and self.captioner == "transformer" and self.streams == "real"):
+            raise UsageError("word_hints is for a transformer on the real stream of a fast SigLIP")
+        if self.word_hints and 768 % (self.encoder_width or 768):
+            raise UsageError(f"word_hints needs an encoder_width that divides 768, not {self.encoder_width}")
         if self.backbone in TRANSFORMERS and self.streams == "six-channel" and self.trained != "none":
             raise UsageError(f"{self.backbone} reads six channels only when it is frozen")

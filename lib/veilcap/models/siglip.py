@@ -1,13 +1,12 @@
-"""The picture half of a frozen SigLIP, made fast. `transformers` has the same network, and takes seconds to import.
+"""A frozen SigLIP, made fast. `transformers` has the same network, and takes seconds to import.
 
 On a processor with bfloat16 instructions the products are taken in bfloat16, and the sums between them in float32.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,8 +15,11 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 
 from veilcap.devices import has_bfloat16
+from veilcap.hub import hub_folder
+from veilcap.progress import track
 
-LAYERS, HEADS, WIDTH, PATCH, CELLS = 12, 12, 768, 16, 196
+LAYERS, HEADS, WIDTH, PATCH, CELLS, TOKENS = 12, 12, 768, 16, 196, 64
+REPOSITORIES = {"siglip-base": "google/siglip-base-patch16-224", "siglip2-base": "google/siglip2-base-patch16-224"}
 _EXACT = ContextVar("exact", default=False)
 
 
@@ -34,16 +36,17 @@ def exactly() -> Iterator[None]:
 class Siglip(nn.Module):
     """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): the pooled vector, then the cells."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, backbone: str, half: str = "vision_model") -> None:
         super().__init__()
-        tensors = load_file(path)  # mapped from the disk, so the text half is never read
-        names = {name.partition(".")[2].replace(".", "/"): name for name in tensors if name.startswith("vision_model")}
+        path = hub_folder(REPOSITORIES[backbone], ["model.safetensors"]) / "model.safetensors"
+        tensors = load_file(path)  # mapped from the disk, so the other half is never read
+        names = {name.partition(".")[2].replace(".", "/"): name for name in tensors if name.startswith(half)}
         self.weights = nn.ParameterDict({short: tensors[name] for short, name in names.items()})
         self._packed: dict[tuple[str, ...], _Packed] = {}
 
     def rounds(self) -> bool:
         """Whether it works in bfloat16, here and now."""
-        return self.weights["head/probe"].is_cpu and has_bfloat16() and not _EXACT.get()
+        return next(self.parameters()).is_cpu and has_bfloat16() and not _EXACT.get()
 
     def forward(self, pictures: Tensor) -> Tensor:
         # One at a time, so that a photo's rounding, and with it the caption, never depends on the rest of its batch.
@@ -53,16 +56,19 @@ class Siglip(nn.Module):
         weight, bias = self._pair("embeddings/patch_embedding/")
         patches = F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()  # a convolution's gradient is slower
         x = F.linear(patches, weight.flatten(1), bias) + self.weights["embeddings/position_embedding/weight"]
-        for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
-            projected = self._linear(self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv"))
-            x = x + self._linear(_attend(*projected.chunk(3, 2)), at + "self_attn/out_proj/")
-            x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
-        cells = self._norm(x, "post_layernorm/")
+        cells = self._norm(self._layers(x), "post_layernorm/")
         # The pooled vector: one learned query attends to the cells.
         query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[..., :WIDTH].expand(len(x), -1, -1)
         _, keys, values = self._linear(cells, "head/attention/in_proj_").chunk(3, 2)
         x = self._linear(_attend(query, keys, values), "head/attention/out_proj/").float()
         return torch.cat([x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1)
+
+    def _layers(self, x: Tensor) -> Tensor:
+        for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
+            projected = self._linear(self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv"))
+            x = x + self._linear(_attend(*projected.chunk(3, 2)), at + "self_attn/out_proj/")
+            x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
+        return x
 
     def _feedforward(self, x: Tensor, name: str) -> Tensor:
         # SigLIP's GELU is tanh's approximation, which torch is slow at. The true one is nearer to it than bfloat16 is.
@@ -82,6 +88,32 @@ class Siglip(nn.Module):
 
     def _pair(self, name: str) -> tuple[Tensor, Tensor]:
         return self.weights[name + "weight"], self.weights[name + "bias"]
+
+
+class SiglipText(Siglip):
+    """The other half, which puts a text near the pooled vectors of the pictures that it describes."""
+
+    def __init__(self, backbone: str) -> None:
+        from tokenizers import Tokenizer
+
+        super().__init__(backbone, "text_model")
+        self.tokeniser = Tokenizer.from_file(
+            str(hub_folder(REPOSITORIES[backbone], ["tokenizer.json"]) / "tokenizer.json")
+        )
+        self.tokeniser.enable_padding(length=TOKENS, pad_id=int(backbone == "siglip-base"))
+        self.tokeniser.enable_truncation(TOKENS)
+
+    @torch.no_grad()
+    def vectors(self, texts: Sequence[str]) -> Tensor:
+        """(len(texts), 768), each of length 1."""
+        tokens = torch.tensor([each.ids for each in self.tokeniser.encode_batch([text.lower() for text in texts])])
+        parts = tokens.split(8)
+        return F.normalize(torch.cat([self._read(part) for part in track(parts, "reading texts", len(parts))]).float())
+
+    def _read(self, pictures: Tensor) -> Tensor:
+        x = self.weights["embeddings/token_embedding/weight"][pictures]
+        x = self._layers(x + self.weights["embeddings/position_embedding/weight"])
+        return self._linear(self._norm(x[:, -1:], "final_layer_norm/"), "head/")[:, 0]
 
 
 def _attend(*queries_keys_values: Tensor) -> Tensor:

@@ -9,6 +9,7 @@ from veilcap.data.vocabulary import PAD, Vocabulary
 from veilcap.errors import UsageError
 from veilcap.models.attention import Attention, Geometry, by_head, sinusoids
 from veilcap.models.captioner import Cache, Captioner, Packing, shifted
+from veilcap.models.hints import WordHints
 from veilcap.models.settings import ModelSettings
 
 
@@ -99,9 +100,12 @@ class Transformer(Captioner):
         self.output_norm = nn.LayerNorm(settings.width) if settings.pre_norm else nn.Identity()
         self.output = None if settings.tied else nn.Linear(settings.width, len(vocabulary), bias=False)
         self.output_bias = nn.Parameter(torch.zeros(len(vocabulary)))
+        self.hints = WordHints(len(vocabulary), settings.width) if settings.word_hints else None
+        self.carried = features // memory if settings.word_hints else 0  # the memory's last rows: the pooled vector
 
     def project(self, features: Tensor) -> Tensor:
         places: Tensor | None = self.places
+        pooled = features[:, 0]
         if self.training and self.settings.cell_dropout and places is not None:
             kept = self._kept_cells(features)
             features, places = features.take_along_dim(kept[..., None], 1), nn.functional.embedding(kept, places)
@@ -109,7 +113,11 @@ class Transformer(Captioner):
         x = self.dropout(x if places is None else x + places)
         for layer in self.encoder_layers:
             x = layer(x)
-        return self.memory_norm(x)
+        if self.hints is None:
+            return self.memory_norm(x)
+        likeliest = self.hints(pooled).softmax(1) @ self.embedding.weight * self.settings.width  # as one more cell
+        cells = self.memory_norm(torch.cat([x, likeliest[:, None]], 1))
+        return torch.cat([cells, pooled.unflatten(1, (self.carried, -1))], 1)
 
     def score(self, memory: Tensor, tokens: Tensor) -> Tensor:
         return Packing(tokens != PAD).unpack(self.score_words(memory, tokens))
@@ -119,13 +127,13 @@ class Transformer(Captioner):
         x = self.dropout(packing.pack(self._embed(shifted(tokens), 0)))
         for layer, cells in zip(self.decoder_layers, self._cells(memory), strict=True):
             x, _ = layer(x, packing, cells)
-        return self._predict(x)
+        return self._predict(x, packing, self._hints(memory))
 
     def start(self, memory: Tensor, beams: int) -> Cache:
         nothing = memory.new_zeros(len(memory), beams, 0, 2 * self.settings.attention_width)
         # Each step reads all the cells, head by head, and does so twice as fast if they lie in that order.
         cells = [by_head(pairs, self.settings.heads).contiguous() for pairs in self._cells(memory)]
-        return Cache(cells, [nothing] * len(self.decoder_layers))
+        return Cache([*cells, self._hints(memory)], [nothing] * len(self.decoder_layers))
 
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
         packing = Packing(torch.ones(*tokens.shape, 1, dtype=torch.bool))
@@ -133,7 +141,7 @@ class Transformer(Captioner):
         for index, layer in enumerate(self.decoder_layers):
             x, cache.beams[index] = layer(x, packing, cache.photos[index], cache.beams[index])
         cache.position += 1
-        return self._predict(x).unflatten(0, tokens.shape)
+        return self._predict(x, packing, cache.photos[-1]).unflatten(0, tokens.shape)
 
     def attention_maps(self, memory: Tensor, tokens: Tensor) -> Tensor:
         """Where the last layer looks while it chooses each token: (B, K, T, grid, grid)."""
@@ -141,7 +149,11 @@ class Transformer(Captioner):
         assert isinstance(attention, Attention)
         with attention.register_forward_pre_hook(lambda _, inputs: seen.append(attention.weights(*inputs))):
             self.score_words(memory, tokens)
-        return seen[0][..., self.encoder.summaries :].reshape(*tokens.shape, self.settings.grid, -1)
+        return (
+            seen[0]
+            .narrow(-1, self.encoder.summaries, self.settings.grid**2)
+            .reshape(*tokens.shape, self.settings.grid, -1)
+        )
 
     def _kept_cells(self, features: Tensor) -> Tensor:
         lots = torch.rand(features.shape[:2], device=features.device)
@@ -149,12 +161,20 @@ class Transformer(Captioner):
         return lots.topk(math.ceil(features.shape[1] * (1 - self.settings.cell_dropout))).indices
 
     def _cells(self, memory: Tensor) -> list[Tensor]:
-        return [layer.get_submodule("cells.key_value")(memory) for layer in self.decoder_layers]
+        cells = memory[:, : memory.shape[1] - self.carried]
+        return [layer.get_submodule("cells.key_value")(cells) for layer in self.decoder_layers]
+
+    def _hints(self, memory: Tensor) -> Tensor:
+        return self.hints(memory[:, -self.carried :].flatten(1)) if self.hints else memory[:, 0, :0]
 
     def _embed(self, tokens: Tensor, first: int) -> Tensor:
         positions = torch.arange(first, first + tokens.shape[-1], device=tokens.device)
         return self.embedding(tokens) * math.sqrt(self.settings.width) + sinusoids(positions, self.settings.width)
 
-    def _predict(self, x: Tensor) -> Tensor:
-        weight = (self.embedding if self.output is None else self.output).weight
-        return nn.functional.linear(self.output_norm(x), weight, self.output_bias).float().log_softmax(-1)
+    def _predict(self, x: Tensor, packing: Packing, hints: Tensor) -> Tensor:
+        x, weight = self.output_norm(x), (self.embedding if self.output is None else self.output).weight
+        logits = nn.functional.linear(x, weight, self.output_bias)
+        if self.hints:
+            photos = packing.pack(torch.arange(len(hints), device=x.device)[:, None, None].expand(packing.shape))
+            logits = logits.addcmul(self.hints.gate(x), hints.index_select(0, photos))
+        return logits.float().log_softmax(-1)

@@ -222,6 +222,8 @@ def first_model(row: Row, bench: Bench, untrained: bool = False) -> tuple[Captio
         if misfit := [name for name in state if name not in own or own[name].shape != state[name].shape]:
             raise UsageError(f"start_from is another model than this row's: {misfit[0]} does not fit")
         model.load_state_dict(state, strict=False)
+    if (hints := getattr(model, "hints", None)) and not untrained and not hints.vectors.any(1).all():
+        hints.read(vocabulary, row.model.backbone)
     return model.to(bench.device), summary
 
 
