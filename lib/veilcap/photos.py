@@ -1,4 +1,4 @@
-"""Reading pictures as a viewer shows them, and writing them as PNG with nothing but their pixels and colour profile."""
+"""Reading pictures as a viewer shows them, and writing them with nothing but their pixels and colour profile."""
 
 import functools
 import io
@@ -191,6 +191,14 @@ def encode_png(photo: Photo) -> bytes:
         extra.add(kind, data, after_idat=True)
     # On photos, run-length coding is several times faster than zlib's default search, and about as small.
     image.save(stream, "PNG", icc_profile=photo.profile, pnginfo=extra, compress_type=zlib.Z_RLE)
+    return stream.getvalue()
+
+
+def encode_jpeg(photo: Photo) -> bytes:
+    """At a quality that changes little, with the colours at full resolution."""
+    Image.fromarray(photo.rgb).save(
+        stream := io.BytesIO(), "JPEG", quality=95, subsampling=0, icc_profile=photo.profile
+    )
     return stream.getvalue()
 
 

@@ -5,6 +5,7 @@ Going forward, each of these is really done. Going backward, a smooth likeness o
 
 import io
 import math
+import random
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,18 +21,20 @@ LUMA = (0.299, 0.587, 0.114)
 
 @dataclass(frozen=True)
 class Channel:
-    """A way of sharing a picture: rescaled by `scale`, to at most `longest` pixels, then saved as JPEG if `quality`."""
+    """A way of sharing a picture: rescaled by `scale`, to at most `longest` pixels, then coded if `quality`."""
 
     quality: int = 0
     scale: float = 1.0
     longest: int = 65_500  # JPEG's own limit
+    codec: str = "JPEG"
+    resample: Image.Resampling = Image.Resampling.BICUBIC
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         if self == SAVED:
             return pixels
-        image = Image.fromarray(pixels).resize(self.shape(*pixels.shape[:2])[::-1], Image.Resampling.BICUBIC)
+        image = Image.fromarray(pixels).resize(self.shape(*pixels.shape[:2])[::-1], self.resample)
         if self.quality:
-            image.save(stream := io.BytesIO(), "JPEG", quality=self.quality)
+            image.save(stream := io.BytesIO(), self.codec, quality=self.quality)
             image = Image.open(stream)
         return np.array(image)
 
@@ -40,7 +43,7 @@ class Channel:
         return max(round(height * scale), 1), max(round(width * scale), 1)
 
     def likeness(self, change: Tensor, height: int, width: int) -> Tensor:
-        """What is left of a change (1, 3, h, w) to a photo of this size. JPEG keeps colour at half the resolution."""
+        """What is left of a change (1, 3, h, w) to a photo of this size. Both codecs halve its colours' resolution."""
         height, width = self.shape(height, width)
         change = _at_most(change, height, width)
         if not self.quality:
@@ -51,7 +54,21 @@ class Channel:
 
 SAVED = Channel()
 JPEG, HALVED = Channel(quality=75), Channel(scale=0.5)
-SURVIVE = {"": (SAVED,), "jpeg": (Channel(quality=85, scale=0.75, longest=1600), JPEG, SAVED)}  # hardest first
+SURVIVE = {  # hardest first
+    "": (SAVED,),
+    "jpeg": (Channel(quality=85, scale=0.75, longest=1600), JPEG, SAVED),
+    "sharing": (Channel(70, 0.5, 1080), Channel(70, 0.5, 1080, "WEBP"), Channel(80, 0.75, 8000), SAVED),
+}
+
+
+def random_sharing(lots: random.Random, harshest: int = 1) -> Channel:
+    """What a site may do: shrink by up to half or to 1,080 px, with any filter, then JPEG or WebP at 70 to 90.
+
+    The size and the quality are each the lowest of `harshest` draws.
+    """
+    scale, quality = (min(lots.uniform(*ends) for _ in range(harshest)) for ends in ((0.5, 1), (70, 90)))
+    longest, codec = lots.choice([1080, 16_383]), lots.choice(["JPEG", "WEBP"])  # the second is WebP's own limit
+    return Channel(round(quality), scale, longest, codec, lots.choice(list(Image.Resampling)))
 
 
 class Canvas:

@@ -63,7 +63,7 @@ class HubVictim(Victim):
             theirs, limit = inputs["pixel_values"].flatten(), TOLERANCE / max(pictures.image_std)
             if len(theirs) != ours.numel() or (self.normalise(ours).flatten() - theirs).abs().mean() > limit:
                 raise ValueError("its processor prepares a picture in a way that an attack cannot follow")
-        self.ids = self._generate(1, 1, **inputs)[None, :-1] if self.plain else inputs["input_ids"]
+        self.ids = self._generate(1, 1, **inputs)[:, :-1] if self.plain else inputs["input_ids"]
         self.slots = self.ids == (-1 if self.plain else self.network.config.image_token_id)
         config, ends = self.network.config, self.network.generation_config.eos_token_id
         self.end = config.text_config.sep_token_id if config.model_type == "blip" else int(np.ravel(ends)[0])
@@ -99,21 +99,22 @@ class HubVictim(Victim):
     @torch.no_grad()
     def generate(self, memory: Tensor, beam: int) -> list[list[int]]:
         if self.plain:
-            return [self._generate(beam, pixel_values=image[None])[self.ids.shape[1] :].tolist() for image in memory]
-        return [self._generate(beam, **self._given(picture, [])).tolist() for picture in memory]
+            return [self._generate(beam, pixel_values=image[None])[0, self.ids.shape[1] :].tolist() for image in memory]
+        return [self._generate(beam, **self._given(picture, []))[0].tolist() for picture in memory]
 
     @torch.no_grad()
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
-        outputs = (self._generate(beam, **self._inputs(photo.rgb)) for photo in photos)
+        outputs = self._generate(beam, **self._inputs(*(photo.rgb for photo in photos)))
         return [self.text(output[self.ids.shape[1] :].tolist()) for output in outputs]
 
     def _generate(self, beam: int, length: int = MAX_NEW_TOKENS, **inputs: Any) -> Tensor:
         with quietly():
-            return self.network.generate(**inputs, num_beams=beam, do_sample=False, max_new_tokens=length)[0]
+            return self.network.generate(**inputs, num_beams=beam, do_sample=False, max_new_tokens=length)
 
-    def _inputs(self, picture: np.ndarray) -> Any:
-        text = {} if self.plain else {"text": self.prompt}
-        return self.processor(**text, images=[Image.fromarray(picture)], return_tensors="pt").to(self.device)
+    def _inputs(self, *pictures: np.ndarray) -> Any:
+        text = {} if self.plain else {"text": [self.prompt] * len(pictures)}
+        images = [Image.fromarray(picture) for picture in pictures]
+        return self.processor(**text, images=images, return_tensors="pt").to(self.device, self.network.dtype)
 
     def _given(self, picture: Tensor, said: Tokens) -> dict[str, Any]:
         """The network's inputs for one photo's memory and the tokens said so far."""

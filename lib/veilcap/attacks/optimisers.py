@@ -1,6 +1,7 @@
 """Finding the perturbation: paper 2's optimiser, and ours, which is judged on the 8-bit picture at every step."""
 
 import math
+import random
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
@@ -8,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from veilcap.attacks.channels import SURVIVE, Canvas, Channel
+from veilcap.attacks.channels import SAVED, SURVIVE, Canvas, Channel, random_sharing
 from veilcap.attacks.goals import Goal, stutter_loss
 from veilcap.attacks.victims import Victim, second_opinions
 from veilcap.errors import UsageError, check_choices, check_limits
@@ -23,6 +24,8 @@ STEPS = {"margin": 200, "paper": 100}  # the paper's method takes them all, and 
 MOMENTUM = 0.65  # more saves few steps, and makes the change larger
 WARMUP = 25  # the steps over which the stride doubles: an easy goal is met in as few short steps as long ones
 JPEG_STRIDES = 3  # JPEG rounds a small step away
+SHARINGS = 8  # the random sharings in a row that a cloak must outlast, before the fixed ones
+LARGEST_SHARED = 6.3  # such a change's root mean square, in grey levels: 32 dB
 
 
 @dataclass(frozen=True)
@@ -38,7 +41,7 @@ class AttackSettings:
     bound: int = 16  # ours: the largest change of any pixel, in grey levels
     stride: float = 0.25  # ours: a full step's root mean square, in grey levels
     polish: int = 4  # ours: the steps after the first success, spent on finding a smaller one
-    survive: str = ""  # ours: "jpeg" must also hold after JPEG coding and rescaling
+    survive: str = ""  # ours: it must also hold after the channels of "jpeg" or "sharing"
 
     def __post_init__(self) -> None:
         check_choices(self, CHOICES)
@@ -51,6 +54,8 @@ class AttackSettings:
         # The other method's settings change nothing, so they must not make two attacks, or their records, differ.
         for name in ("stride", "polish") if self.method == "paper" else ("alpha", "rate", "follow"):
             object.__setattr__(self, name, getattr(AttackSettings, name))
+        if self.survive == "sharing":  # a smaller change would pass its few random sharings by luck
+            object.__setattr__(self, "polish", 0)
 
 
 @dataclass
@@ -133,9 +138,10 @@ def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], set
     A step follows the first channel after which the goal is missed, so the others cost nothing until that one holds.
     """
     searches = [_Search(canvas, attempt, settings) for canvas, attempt in zip(canvases, attempts, strict=True)]
+    lots, drawn = random.Random(0), SHARINGS * (settings.survive == "sharing")
     for _ in track(range(settings.steps + 1), "cloaking", settings.steps + 1):
         holding = searches
-        for channel in SURVIVE[settings.survive]:
+        for channel in (*(random_sharing(lots, harshest=2) for _ in range(drawn)), *SURVIVE[settings.survive]):
             if holding:
                 _look(victim, holding, channel, settings)
                 holding = [search for search in holding if search.met]
@@ -153,7 +159,7 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
     total = memory.new_zeros(())
     for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
         goal, said = search.attempt.goal, victim.text(tokens)
-        if goal.met(said):
+        if goal.met(said) and channel in SURVIVE[settings.survive]:
             others = second_opinions(victim, search.canvas.shared(search.pixels, channel), settings.beam)
             said = next((other for other in others if not goal.met(other)), said)
         search.met, search.said = goal.met(said), said
@@ -163,7 +169,7 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
         if goal.script(victim) is None and (stutter := stutter_loss(scores, tokens)) is not None:
             loss, search.stutters, search.met = loss + stutter, search.met, False  # it would give the cloak away
         search.loss, total = loss.item(), total + loss
-    if channel != SURVIVE[settings.survive][-1] and all(search.met for search in searches):
+    if channel != SAVED and all(search.met for search in searches):
         return  # the next channel gives the gradient
     for search, gradient in zip(searches, torch.autograd.grad(total, changes), strict=True):
         search.gradient = gradient
@@ -204,7 +210,8 @@ class _Search:
         stride = min(stride, self.smallest / 3)
         self.change = self.change - stride * self.velocity / max(_rms(self.velocity), 1e-30)
         self.change = self.change.clamp(-settings.bound, settings.bound)
-        self.change *= min(1, 0.9 * self.smallest / max(_rms(self.change), 1e-30))
+        largest = min(0.9 * self.smallest, LARGEST_SHARED if settings.survive == "sharing" else math.inf)
+        self.change *= min(1, largest / max(_rms(self.change), 1e-30))
         self.pixels = self.canvas.painted(self.change)
         return True
 

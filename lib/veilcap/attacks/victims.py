@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD
-from veilcap.devices import pick_device
+from veilcap.devices import has_bfloat16, pick_device
 from veilcap.errors import UsageError
 from veilcap.files import PathLike
 from veilcap.models.captioner import Captioner, padded
@@ -110,3 +110,11 @@ def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device
 
         return HubVictim(str(model if on_hub else folder), pick_device(device))
     return OwnVictim(load_captioner(model, device))
+
+
+def load_reader(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:
+    """A captioner that only reads. One from the hub is then several times as fast in bfloat16, where a CPU has it."""
+    reader = load_victim(model, device)
+    if reader is not model and not isinstance(reader, OwnVictim) and reader.device.type == "cpu" and has_bfloat16():
+        reader.model.bfloat16()
+    return reader

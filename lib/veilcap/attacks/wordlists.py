@@ -1,5 +1,6 @@
 """Our versions of paper 2's two word lists: the meaningless filter (Table A.7) and similarity spaces (Table A.8)."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from veilcap.data.vocabulary import words
@@ -11,6 +12,12 @@ MEANINGLESS = frozenset(Path(__file__).with_name("meaningless.txt").read_text("u
 def meaningful(text: str) -> list[str]:
     """The text's words outside the meaningless filter, each once."""
     return list(dict.fromkeys(word for word in words(text) if word not in MEANINGLESS))
+
+
+def with_plurals(some: Iterable[str]) -> set[str]:
+    """The words in both numbers, by the regular endings."""
+    stems = {stem for word in some for stem in (word, word.removesuffix("s"))}
+    return {form for stem in stems for form in (stem, f"{stem}s", f"{stem}es")} - MEANINGLESS | set(some)
 
 
 def similar(word: str, more: Path | None = None) -> list[str]:

@@ -36,12 +36,14 @@ def exactly() -> Iterator[None]:
 class Siglip(nn.Module):
     """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): the pooled vector, then the cells."""
 
+    blunt = False  # its gradient leaves out where attention goes (Wei et al. 2022), which is faster
+
     def __init__(self, backbone: str, half: str = "vision_model") -> None:
         super().__init__()
         path = hub_folder(REPOSITORIES[backbone], ["model.safetensors"]) / "model.safetensors"
         tensors = load_file(path)  # mapped from the disk, so the other half is never read
         names = {name.partition(".")[2].replace(".", "/"): name for name in tensors if name.startswith(half)}
-        self.weights = nn.ParameterDict({short: tensors[name] for short, name in names.items()})
+        self.weights = nn.ParameterDict({short: tensors[name] for short, name in names.items()}).requires_grad_(False)
         self._packed: dict[tuple[str, ...], _Packed] = {}
 
     def rounds(self) -> bool:
@@ -66,7 +68,7 @@ class Siglip(nn.Module):
     def _layers(self, x: Tensor) -> Tensor:
         for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
             projected = self._linear(self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv"))
-            x = x + self._linear(_attend(*projected.chunk(3, 2)), at + "self_attn/out_proj/")
+            x = x + self._linear(_attend(*projected.chunk(3, 2), self.blunt), at + "self_attn/out_proj/")
             x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
         return x
 
@@ -116,9 +118,11 @@ class SiglipText(Siglip):
         return self._linear(self._norm(x[:, -1:], "final_layer_norm/"), "head/")[:, 0]
 
 
-def _attend(*queries_keys_values: Tensor) -> Tensor:
-    by_head = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in queries_keys_values)
-    return F.scaled_dot_product_attention(*by_head).transpose(1, 2).flatten(2)
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, blunt: bool = False) -> Tensor:
+    q, k, v = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in (queries, keys, values))
+    if blunt:
+        return ((q / q.shape[3] ** 0.5 @ k.mT).detach().softmax(3) @ v).transpose(1, 2).flatten(2)
+    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
 
 
 class _Packed:

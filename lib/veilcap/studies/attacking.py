@@ -1,21 +1,20 @@
 """Measuring one cell of an attack table: one goal, against one victim, on test photos."""
 
 import io
-import json
 import math
 import random
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import islice
 from statistics import fmean
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from PIL import Image
 
-from veilcap.attacks.channels import HALVED, JPEG, with_noise
+from veilcap.attacks.channels import HALVED, JPEG, random_sharing, with_noise
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
 from veilcap.attacks.optimisers import Attempt, attack
 from veilcap.attacks.victims import OwnVictim, Victim, load_victim
@@ -24,15 +23,16 @@ from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.evaluation.attacks import cl_score, distortion, keyword_rate, precision_recall, tuple_rates
-from veilcap.files import write_json
+from veilcap.files import read_json, write_json
 from veilcap.photos import Photo, encode_png, read_photo
 from veilcap.plugins import resolve
 from veilcap.progress import log
 from veilcap.studies.captioning import Bench, first_model
 from veilcap.studies.records import Record
-from veilcap.studies.rows import Cell
+from veilcap.studies.rows import Cell, Job
 from veilcap.studies.store import digest
 
+T = TypeVar("T")
 RANDOM_KEYWORDS = ("white", "orange", "cat", "cow", "umbrella", "pool", "on", "in", "beautiful", "colorful")
 TRACED_STEPS = (0, 1, 2, 5, 10, 25, 50, 75, 99)  # how many have been taken
 
@@ -64,28 +64,35 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
     """Attack batch by batch, keeping what is done on disk, and judge each result as a saved PNG, by decoding it."""
     readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
     victim = load_victim(bench.trained(cell.trained, cell.victim) if cell.trained else cell.victim, bench.device)
-    partial = bench.folder / f"{name}-{digest(bench.identity(cell))}.json"
-    done: Record = json.loads(partial.read_bytes()) if partial.exists() else {"seconds": 0.0, "photos": []}
     size, loss = _batch_size(cell, victim), resolve(cell.loss) if cell.loss else None
-    trials = islice(_trials(cell, victim, bench, size), len(done["photos"]), None)
-    while batch := list(islice(trials, size)):
-        started, goals = time.monotonic(), [trial.goal for trial in batch]
-        attempts = attack(victim, [trial.photo for trial in batch], goals, cell.attack, loss)
-        done["seconds"] += time.monotonic() - started
-        done["photos"] += [_entry(cell, victim, readers, *pair) for pair in zip(batch, attempts, strict=True)]
-        write_json(partial, done, None)
-        log.info("%s: %d attacked", name, len(done["photos"]))
-    partial.unlink(missing_ok=True)
+
+    def attacked(batch: list[Trial]) -> list[Record]:
+        attempts = attack(victim, [each.photo for each in batch], [each.goal for each in batch], cell.attack, loss)
+        return [_entry(cell, victim, readers, *pair) for pair in zip(batch, attempts, strict=True)]
+
+    done = by_batches(cell, bench, _trials(cell, victim, bench, size), attacked, size)
     if len(photos := done["photos"]) < cell.photos:
         log.warning("%s: only %d photos were left that do not meet the goal already", name, len(photos))
     texts = (text for example in bench.sources.corpus(cell.corpus).train for text in example.captions)
     counts = Counter(word for text in texts for word in set(words(text)))
-    return {
-        "seconds": round(done["seconds"], 1),
-        "scores": summarise(photos),
-        "keyword_counts": {word: counts[word] for photo in photos if (word := photo["keyword"])},  # training captions
-        "photos": photos,
-    }
+    return done | {"keyword_counts": {word: counts[word] for photo in photos if (word := photo["keyword"])}}
+
+
+def by_batches(
+    job: Job, bench: Bench, trials: Iterable[T], work: Callable[[list[T]], list[Record]], size: int
+) -> Record:
+    """A record's `photos`, `scores` and `seconds`. What is done stays on disk, so a stopped job goes on from there."""
+    partial = bench.folder / f"attacked-{digest(bench.identity(job))}.json"
+    done: Record = read_json(partial) if partial.exists() else {"seconds": 0.0, "photos": []}
+    left = islice(trials, len(done["photos"]), None)
+    while batch := list(islice(left, size)):
+        started = time.monotonic()
+        done["photos"] += work(batch)
+        done["seconds"] = round(done["seconds"] + time.monotonic() - started, 1)
+        write_json(partial, done, None)
+        log.info("%d attacked", len(done["photos"]))
+    partial.unlink(missing_ok=True)
+    return {"scores": summarise(done["photos"])} | done
 
 
 def summarise(photos: list[Record]) -> dict[str, Any]:
@@ -185,6 +192,9 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
     size = asdict(distortion(original, result.rgb))
     noisy = with_noise(original, result.rgb, victim.size)
     conditions = {"noise": noisy, "jpeg": JPEG(result.rgb), "halved": HALVED(result.rgb)}
+    if cell.attack.survive == "sharing":
+        site = random_sharing(random.Random(trial.example.name))
+        conditions |= {"shared": site(result.rgb), "shared-clear": site(original), "shared-noise": site(noisy)}
     if cell.defence:
         undefended, result = result.rgb, Photo(_defended(cell, result.rgb))
         conditions = {name: _defended(cell, pixels) for name, pixels in (conditions | {"unattacked": original}).items()}

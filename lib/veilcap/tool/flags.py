@@ -22,6 +22,6 @@ Jobs = Annotated[int | None, Option(metavar="N", help=f"Photos at a time. {UP_TO
 ModelName = Annotated[str, Option(metavar="NAME|DIR", help="A shipped captioner, a checkpoint, or a model on the hub.")]
 Beam = Annotated[int, Option(metavar="N", help=f"The width of the beam search; 1 is greedy. {UP_TO['beam']}")]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
-Steps = Annotated[int | None, Option(metavar="N", help=f"The most steps. {UP_TO['steps']}  [default: 200; paper: 100]")]
-Bound = Annotated[int, Option(metavar="LEVELS", help=f"The largest change of a pixel (margin only). {UP_TO['bound']}")]
+Steps = Annotated[int | None, Option(metavar="N", help=f"The most steps. {UP_TO['steps']}  [default: by method]")]
+Bound = Annotated[int, Option("--bound", "--strength", metavar="LEVELS", help="A pixel's largest change, up to 255.")]
 Seed = Annotated[int, Option(metavar="N", help=f"Seeds the weights, the batches and the masks: 0 to {2**32 - 1}.")]
