@@ -8,7 +8,7 @@ SIGLIPS = ("siglip-base", "siglip2-base")
 TRANSFORMERS = ("dinov2-small", *SIGLIPS)
 CHOICES = {
     "backbone": ("resnet18", "resnet50", "resnet101", *TRANSFORMERS, "tiny"),
-    "weights": ("hub", "torchvision", "random"),
+    "weights": ("hub", "original", "torchvision", "random"),
     "streams": ("real", "imaginary", "six-channel", "dual"),
     "trained": ("none", "blocks-2-4", "all"),
 }
@@ -22,7 +22,7 @@ class ModelSettings:
     captioner: str = "transformer"  # or "sat", "fc", "att2in", or a class of your own as "module:object"
 
     backbone: str = "resnet50"
-    weights: str = "hub"  # where the backbone's weights come from
+    weights: str = "hub"  # where the backbone's come from; "original" is the ResNet-50 that paper 1's authors had
     size: int = 224  # photos are squashed to size × size
     grid: int = 7  # the backbone's cells are pooled to grid × grid
     streams: str = "dual"  # which of DRPE's two pictures are read, and by how many backbones
@@ -65,6 +65,8 @@ class ModelSettings:
             raise UsageError(f"only a ResNet has blocks 2 to 4, and the backbone is {self.backbone}")
         if not self.backbone.startswith("resnet") and self.weights == "torchvision":
             raise UsageError(f"only a ResNet has torchvision's weights, and the backbone is {self.backbone}")
+        if self.weights == "original" and self.backbone != "resnet50":
+            raise UsageError(f"only resnet50 has original weights, and the backbone is {self.backbone}")
         if self.fast and (
             self.backbone not in SIGLIPS or (self.trained, self.weights, self.size) != ("none", "hub", 224)
         ):

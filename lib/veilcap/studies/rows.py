@@ -16,6 +16,7 @@ from veilcap.encryption.ciphers import CIPHERS
 from veilcap.errors import UsageError, check_choices
 from veilcap.models.settings import ModelSettings
 from veilcap.plugins import is_own
+from veilcap.training.inputs import MIRRORED
 from veilcap.training.settings import TrainingSettings
 
 T = TypeVar("T")
@@ -76,7 +77,7 @@ class Row(Job):
 
     def __post_init__(self) -> None:
         for cipher in self.ciphers:
-            if cipher not in CIPHERS and not is_own(cipher):
+            if cipher.removesuffix(MIRRORED) not in CIPHERS and not is_own(cipher):
                 raise UsageError(f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object")
         if not 0 <= self.views_each <= len(self.ciphers):
             raise UsageError(f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}")
@@ -89,7 +90,9 @@ class Row(Job):
         return self.cipher, *self.views
 
     def own_code(self) -> list[str]:
-        return super().own_code() + [name for name in (self.model.captioner, *self.ciphers) if is_own(name)]
+        return super().own_code() + [
+            name.removesuffix(MIRRORED) for name in (self.model.captioner, *self.ciphers) if is_own(name)
+        ]
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 import hashlib
 import json
 import os
+import shlex
 import sys
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from tqdm import tqdm
 from typer import Argument, Option
@@ -17,6 +18,9 @@ from veilcap.errors import UsageError
 from veilcap.files import PathLike, Paths, as_paths, read_json, write_json
 from veilcap.progress import log
 from veilcap.tool.flags import Device, Seed
+
+if TYPE_CHECKING:
+    from veilcap.studies.lab import Lab
 
 YAML = (".yaml", ".yml")
 
@@ -32,16 +36,18 @@ def run(
     rerun: bool = False,
     runs: PathLike | None = None,
     dry_run: bool = False,
+    rows_only: bool = False,
+    slurm: bool = False,
 ) -> list[str]:
     """Execute notebooks into `runs/<profile>/` and return the copies' paths; with `dry_run`, the rows still to do.
 
     With nothing named, all of the course's are run, or with `rows` those that take rows. After a failure or an
     interruption, the same call skips the notebooks that it had finished. A YAML file of rows may stand in a notebook's
-    place, and gives its records' paths.
+    place, and gives its records' paths, as notebooks do with `rows_only`. `slurm` only writes a script for the call.
     """
     from veilcap.studies.lab import read_rows
     from veilcap.studies.notebooks import open_lab, row_names
-    from veilcap.studies.store import NO_RECORD
+    from veilcap.tool.cluster import write_script
     from veilcap.tool.row_files import define_sweep
 
     rows = [rows] if isinstance(rows, str) else list(rows)
@@ -51,23 +57,22 @@ def run(
     paths = _chosen(named, bool(wanted)) if named or not sweeps else []
     values = {"profile": profile, "data_dir": os.fspath(data or ""), "device": device, "seed": seed}
     values |= {"runs_dir": os.fspath(runs or ""), "rows": wanted, "rerun": rerun}
+    values |= {"device": "cpu"} if slurm and device == "cuda" else {}  # a cluster's login node need not have a GPU
     swept, planned = open_lab(values), open_lab(values)
     for path in sweeps:
         define_sweep(path, swept)
         define_sweep(path, planned)
-    if dry_run or wanted:
+    if dry_run or wanted or rows_only or slurm:
         for path in paths:
             read_rows(path, planned)
         untagged = "".join(source for path in paths if path not in course.notebooks() for source in course.cells(path))
         planned.check_rows(also=[name for name in wanted if name in untagged])
     if dry_run:
-        pending = planned.pending()
-        if profile != "demo" and data is None:
-            log.info("Where its corpus is not at hand, a published record counts. On your copy of the data it may not.")
-        for name, why in pending.items():
-            if why != NO_RECORD:
-                log.info("%s: %s", name, why)
-        return list(pending)
+        return _pending(planned)
+    if slurm:
+        return [str(write_script(planned, named + sweeps, device))]
+    if rows_only:
+        return [str(path) for path in planned.run()]
     if wanted and not sweeps and not any("rows" in course.declared(path) for path in paths):
         raise UsageError("rows were named, but none of the notebooks takes rows")
     outputs = {path: swept.folder / (f"{path.stem}.seed{seed}.ipynb" if seed else path.name) for path in paths}
@@ -91,7 +96,9 @@ def run_command(
     device: Device = "auto",
     runs: Annotated[Path | None, Option(metavar="DIR", help="Where to write. Default: runs.")] = None,
     rerun: Annotated[bool, Option("--rerun", help="Run rows again even if they have a record.")] = False,
-    dry_run: Annotated[bool, Option("--dry-run", help="List the rows still to do; run nothing.")] = False,
+    dry_run: Annotated[bool, Option("--dry-run", help="List the rows still to do, and estimate their time.")] = False,
+    rows_only: Annotated[bool, Option("--rows-only", help="Run the rows, and execute no notebook.")] = False,
+    slurm: Annotated[bool, Option("--slurm", help="Write a Slurm job array for this call; run nothing.")] = False,
 ) -> None:
     """Execute notebooks with papermill, or run the rows of a YAML file, into runs/<profile>/."""
     names = notebooks or []
@@ -108,11 +115,36 @@ def run_command(
         rerun=rerun,
         runs=runs,
         dry_run=dry_run,
+        rows_only=rows_only,
+        slurm=slurm,
     )
     if dry_run:
         print("\n".join(lines) or "None of the profile's rows is left to do.")
+    elif slurm:
+        print(f"Submit it with: bash {shlex.quote(lines[0])} [OPTIONS FOR SBATCH]")
     else:
         print("Done. Written:", *lines, sep="\n  ")
+
+
+def _pending(lab: "Lab") -> list[str]:
+    """The rows still to do. The log says why a record does not count, and how long they will take."""
+    from veilcap.studies.store import NO_RECORD
+    from veilcap.tool.cluster import seconds_for
+
+    pending = lab.pending()
+    if lab.profile != "demo" and lab.data_dir is None:
+        log.info("Where its corpus is not at hand, a published record counts. On your copy of the data it may not.")
+    for name, why in pending.items():
+        if why != NO_RECORD:
+            log.info("%s: %s", name, why)
+    if seconds := seconds_for(lab, [*pending]):
+        total, longest = (tqdm.format_interval(each(seconds.values())) for each in (sum, max))
+        log.info(
+            "Roughly %s in all and %s for the longest, on the machines of the most similar records.", total, longest
+        )
+    if len(seconds) < len(pending):
+        log.info("No estimate for %d of them, until a row of their study has a record.", len(pending) - len(seconds))
+    return list(pending)
 
 
 def _chosen(names: list[Path], with_rows: bool) -> list[Path]:

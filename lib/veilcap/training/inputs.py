@@ -22,6 +22,8 @@ from veilcap.progress import track
 from veilcap.training import processes
 from veilcap.training.cache import FeatureCache
 
+MIRRORED = "-mirrored"  # after a cipher's name: the photo is first mirrored, as an augmentation
+
 
 def study_key(seed: int) -> bytes:
     """Studies must be repeatable, so their key is no secret. Users' photos never get one like it."""
@@ -74,7 +76,10 @@ class Images:
 
     def encrypt(self, image: Tensor, photo: int, epoch: int = 0) -> Tensor:
         name, cipher = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
-        if boxes := to_boxes(self.regions[name], self.size, self.size):
+        regions = self.regions[name]
+        if cipher != (cipher := cipher.removesuffix(MIRRORED)):
+            image, regions = image.flip(2), [(1 - right, top, 1 - left, low) for left, top, right, low in regions]
+        if boxes := to_boxes(regions, self.size, self.size):
             key, nonce = study_key(self.seed), hashlib.sha256(name.encode()).digest()[:12]
             shape, image = image.shape, (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce)
             if is_own(cipher) and not _is_image(image, shape):

@@ -83,7 +83,8 @@ def fit(
         batches = [order[start : start + settings.batch] for start in range(first, len(order), settings.batch)]
         shares = [_share(batch, settings.micro_batch) for batch in batches]
         inputs = train.batches([part for share in shares for part in share], epoch)
-        model.train()
+        waits = epoch < settings.frozen_epochs and not model.encoder.frozen
+        model.train().encoder.train(not waits)
         for batch, share in track(zip(batches, shares, strict=True), f"epoch {epoch + 1}", len(batches)):
             torch.manual_seed(int(np.random.default_rng([seed, progress.step, processes.rank()]).integers(2**62)))
             size, idle, measured = objective.size(batch), processes.rank() >= len(batch), 0.0
@@ -91,6 +92,7 @@ def fit(
                 given = next(inputs)  # outside the autocast, which would round a cipher's arithmetic too
                 with shared.no_sync() if shared and part is not share[-1] else nullcontext():
                     with _autocast(model.device, settings):
+                        given = torch.no_grad()(model.encoder)(given) if waits else given
                         loss, measure = (shared or objective)(given, part, epoch / settings.epochs)
                     factor = 0 if idle else processes.count() / size  # the processes' mean is then the batch's
                     (factor * loss).backward()

@@ -18,6 +18,7 @@ class TrainingSettings:
     micro_batch: int = 0  # the most photos that one process holds at once, accumulating gradients; 0 for no limit
     rate: float = 1e-3
     backbone_rate: float = 1e-4
+    frozen_epochs: int = 0  # at first, in which a backbone that is to learn waits for the decoder
     schedule: str = "one-cycle"  # up in a line over the warm-up, then down by a cosine
     warmup: int = 100  # steps
     weight_decay: float = 0.05

@@ -1,0 +1,71 @@
+"""Planning a batch: how long its rows will take, and a Slurm script for them."""
+
+import shlex
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from veilcap.files import write_bytes
+from veilcap.studies import store
+from veilcap.studies.lab import Lab
+from veilcap.studies.records import flat
+from veilcap.studies.rows import plain
+
+SCRIPT = """#!/usr/bin/env bash
+# Submit with `bash {name}`, followed by any options for sbatch, such as --partition=gpu --time=24:00:00.
+#SBATCH --job-name=veilcap --requeue --open-mode=append --cpus-per-task=8 --mem=32G{gpu}
+set -euo pipefail
+cd {here}
+rows=({rows})
+
+if [ -n "${{SLURM_ARRAY_TASK_ID:-}}" ]; then  # a task that was pre-empted goes on from its last saved state
+    exec {run}{rerun} --rows-only --rows "${{rows[$SLURM_ARRAY_TASK_ID]}}"
+elif [ "${{1:-}}" = notebooks ]; then
+    exec {run}{chosen}
+elif [ ${{#rows[@]}} = 0 ]; then
+    sbatch --output={logs}/notebooks.log "$@" {script} notebooks
+else
+    array=$(sbatch --parsable --array=0-$((${{#rows[@]}} - 1)) --output={logs}/%a.log "$@" {script})
+    sbatch --dependency="afterok:${{array%%;*}}" --output={logs}/notebooks.log "$@" {script} notebooks
+fi
+"""
+
+
+def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
+    """A task for each row still to do, and after them all a job that executes the notebooks."""
+    flags = {"profile": lab.profile, "data": lab.data_dir, "runs": lab.runs_dir, "seed": lab.seed, "device": device}
+    run = [sys.executable, "-m", "veilcap", "run", *map(str, named)]
+    run += [f"--{name}={value}" for name, value in flags.items() if value is not None]
+    script = (lab.folder / "slurm" / "submit.sh").absolute()
+    paths = {"here": Path.cwd(), "script": script, "logs": script.parent}
+    text = SCRIPT.format(
+        name=script.name,
+        gpu=" --gpus=1" * (device == "cuda" or (device, lab.profile) == ("auto", "paper")),
+        rows=shlex.join(dict.fromkeys(name.partition("/")[2] for name in lab.pending())),
+        run=shlex.join(run),
+        rerun=" --rerun" * lab.rerun,
+        chosen="".join(f" --rows {shlex.quote(name)}" for name in lab.rows),
+        **{name: shlex.quote(str(path)) for name, path in paths.items()},
+    )
+    write_bytes(script, text.encode())
+    return script
+
+
+def seconds_for(lab: Lab, names: Sequence[str]) -> dict[str, float]:
+    """For each "study/row", the time of its study's most similar record in this profile, scaled to its length.
+
+    A row whose study has no record there is left out.
+    """
+    folders = [folder for folder in (lab.folder / "records", store.PUBLISHED / lab.profile) if folder.exists()]
+    records, found = store.gather(folders).values(), {}
+    for name in names:
+        study, _, row = name.partition("/")
+        ours = flat(plain(lab.row(study, row)))
+        timed = [
+            (flat(store.completed(each["settings"])), each["seconds"]) for each in records if each["study"] == study
+        ]
+        if timed:
+            theirs, found[name] = max(timed, key=lambda each: len(each[0].items() & ours.items()))
+            for length in ours.keys() & theirs.keys() & {"training.epochs", "photos", "targets_each"}:
+                found[name] *= ours[length] / theirs[length]
+    return found
