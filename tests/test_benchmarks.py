@@ -3,9 +3,11 @@
 from dataclasses import replace
 
 import baselines
+import gpu
 import pairs
 import pytest
 import torch
+from test_training import prepared
 
 import veilcap
 from veilcap.data.sources import Sources
@@ -24,3 +26,13 @@ def test_the_rewards_and_the_ciphers_agree():
     inputs = pairs.Inputs(Sources(None).corpus("samples"), None, None, 1)
     inputs.model = veilcap.load_captioner("ort", "cpu")
     assert pairs.reward(inputs).agree and pairs.drpe_batch(inputs, fresh=True).agree
+
+
+def test_the_gpu_check_sees_no_difference_on_one_device_and_sees_a_planted_one(scenes, small_row):
+    examples = Sources(scenes).corpus("any").train
+    model, images = prepared(small_row, examples, Sources(scenes).regions("any", "faces"))
+    assert set(gpu.differences(model, images).values()) == {0}
+    scales = iter((2, 1))
+    model.output_norm.register_forward_hook(lambda _, __, output: output * next(scales))
+    found = gpu.differences(model, images)
+    assert [found[name] > most for name, most in gpu.TOLERANCES.items()] == [False, True, True]

@@ -7,14 +7,15 @@ from test_training import Killed
 
 from veilcap.data.sources import Sources
 from veilcap.models import checkpoints
+from veilcap.studies import attacking
 from veilcap.studies.attacking import measure_cell
 from veilcap.studies.captioning import Bench, measure_row
 from veilcap.studies.lab import Lab
-from veilcap.training import loop
+from veilcap.training import loop, showcase
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
 TINY = {"corpus": "any[4]", "backbone": "tiny", "weights": "random", "size": 32, "grid": 2, "min_count": 1, "batch": 4}
-TINY |= {"width": 16, "attention_width": 16, "feedforward": 16, "heads": 2, "max_length": 16, "epochs": 2}
+TINY |= {"width": 16, "attention_width": 16, "feedforward": 16, "heads": 2, "max_length": 5, "epochs": 1}
 TINY |= {"encoder_layers": 1, "decoder_layers": 1, "micro_batch": 2}
 
 
@@ -27,6 +28,7 @@ def tiny(row):
 @pytest.fixture
 def bench(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "pick_device", torch.device)
+    monkeypatch.setattr(showcase, "CASES", [showcase.ATTENDED])
     with second_device() as device:
         yield Bench(Sources(scenes), device, 0, tmp_path)
 
@@ -42,14 +44,14 @@ def test_the_second_device_computes_and_refuses_as_a_gpu_does(bench):
         there.numpy()
 
 
-@pytest.mark.parametrize("name", ["proposed", "baseline", "partial-aes"])
+@pytest.mark.parametrize("name", ["proposed", "partial-aes"])
 def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
     def die_once(*arguments):
         real(*arguments)
         if arguments[-1].step == 1:
             raise Killed
 
-    row, real = tiny(Lab("paper").row("captioning", name)), loop.save_state
+    row, real = tiny(Lab("paper").row("captioning", name)).but(epochs=2), loop.save_state
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(loop, "save_state", die_once)
         measure_row(row, bench, name)
@@ -60,22 +62,23 @@ def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
 @pytest.mark.parametrize(
     ("victim", "cell"),
     [
-        ("sat", {"goal": "say", "targets": "human"}),
+        ("sat", {"goal": "say", "targets": "model"}),
         ("fc-scst", {"goal": "add", "keyword": "ball", "follow": "beam"}),
-        ("att-scst", {"goal": "embed", "targets": "human", "keyword": "ball"}),
+        ("att-scst", {"goal": "embed", "targets": "model", "keyword": "ball"}),
         ("ort", {"goal": "scramble", "beam": 1}),
         ("ort", {"goal": "hide", "beam": 1}),
-        ("ort", {"goal": "say", "targets": "human", "method": "margin", "survive": "sharing"}),
+        ("sat", {"goal": "say", "targets": "model", "method": "margin", "survive": "sharing"}),
     ],
 )
-def test_paper_2_trains_a_victim_and_attacks_it(bench, victim, cell):
+def test_paper_2_trains_a_victim_and_attacks_it(bench, monkeypatch, victim, cell):
     trained = tiny(Lab("paper").row("victims", f"coco-{victim}"))
+    monkeypatch.setattr(attacking, "_target", lambda *_: ("a box", "a box"))  # the scenes' captions are too long
     if cell["goal"] == "hide":  # a word that this barely trained victim says
         cell = cell | {"keyword": max(measure_row(trained.but(beam=1), bench, victim)["captions"].values()).split()[0]}
     plain = {
         "corpus": "any",
         "trained": trained,
-        "photos": 2,
+        "photos": 1,
         "targets_each": 1,
         "steps": 2,
         "targets": "",

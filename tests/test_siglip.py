@@ -2,14 +2,18 @@ import copy
 
 import pytest
 import torch
+from transformers import SiglipTextModel
 
 from veilcap.data.samples import sample
+from veilcap.data.vocabulary import Vocabulary
 from veilcap.devices import has_bfloat16
 from veilcap.errors import UsageError
 from veilcap.models.backbones import Backbone
+from veilcap.models.checkpoints import build_captioner
+from veilcap.models.checks import check_captioner
 from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
-from veilcap.models.siglip import exactly
+from veilcap.models.siglip import REPOSITORIES, SiglipText, exactly
 from veilcap.training.cache import FeatureCache
 
 PICTURES = torch.stack([to_image(sample(name).pixels, 224) for name in ("astronaut", "coffee")])
@@ -52,3 +56,23 @@ def test_the_feature_cache_keeps_precisions_apart(fast):
 def test_only_a_frozen_siglip_is_fast(changes):
     with pytest.raises(UsageError, match="fast is for a frozen SigLIP"):
         ModelSettings(**{"backbone": "siglip2-base", "fast": True} | changes)
+
+
+@pytest.mark.parametrize("backbone", REPOSITORIES)
+def test_the_text_half_is_transformers_own(backbone):
+    ours, texts = SiglipText(backbone), ["a cup of coffee", "an astronaut"]
+    tokens = torch.tensor([each.ids for each in ours.tokeniser.encode_batch(texts)])
+    with torch.no_grad():
+        theirs = SiglipTextModel.from_pretrained(REPOSITORIES[backbone])(tokens).pooler_output
+        pictures = Backbone(ModelSettings(backbone=backbone, fast=True))(PICTURES)[:, 0]
+    assert torch.cosine_similarity(ours.vectors(texts), theirs).min() > 0.999
+    assert (pictures @ ours.vectors(texts).T).argmax(1).tolist() == [1, 0]
+
+
+def test_a_decoder_with_word_hints_keeps_a_captioners_promises():
+    settings = ModelSettings(backbone="siglip2-base", fast=True, streams="real", word_hints=True, encoder_layers=0)
+    model = build_captioner(settings, Vocabulary(["astronaut", "coffee", "zebra"])).eval()
+    model.hints.read(model.vocabulary, settings.backbone)
+    with torch.no_grad():
+        hints = model.hints(model.encoder(PICTURES)[:, 0])[:, -3:]
+    assert hints.argmax(1).tolist() == [0, 1] and check_captioner(model)

@@ -304,3 +304,20 @@ def test_a_cpu_trains_in_bfloat16_only_if_asked_and_able(scenes, small_row, tmp_
     precision = "bfloat16" if asked and there else "float32"
     assert seen == {(True, getattr(torch, precision)), (False, torch.float32)}
     assert json.loads((tmp_path / "record.json").read_text())["precision"] == precision
+
+
+def test_a_backbone_waits_for_the_decoder_and_then_learns(scenes, small_row, tmp_path):
+    def backbone(**changes):
+        veilcap.train(small_row.but(average=0.0, **changes), scenes, folder := tmp_path / str(changes["epochs"]))
+        return weights(folder)["encoder.backbones.0.network.0.weight"]
+
+    first = build_captioner(small_row.model, Vocabulary([])).encoder.backbone(0).network[0].weight.half()
+    assert torch.equal(backbone(frozen_epochs=1, epochs=1), first)
+    assert not torch.equal(backbone(frozen_epochs=1, epochs=3), first)
+
+
+def test_a_mirrored_view_hides_the_mirrored_region(scenes):
+    examples = load_corpus(scenes).dev[:1]
+    images = Images(examples, {examples[0].name: [(0, 0.25, 0.25, 1)]}, ["black", "black-mirrored"], 32, 0, CPU)
+    plain, mirrored = (next(images.batches([[0]], epoch)) for epoch in (0, 1))
+    assert torch.equal(mirrored, plain.flip(3)) and not torch.equal(mirrored, plain)

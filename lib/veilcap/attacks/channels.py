@@ -62,13 +62,13 @@ SURVIVE = {  # hardest first
 
 
 def random_sharing(lots: random.Random, harshest: int = 1) -> Channel:
-    """What a site may do: shrink by up to half or to 1,080 px, with any filter, then JPEG or WebP at 70 to 90.
+    """What a site may do: shrink by up to half or to 1,080 px, with one of six filters, then JPEG or WebP at 70 to 90.
 
     The size and the quality are each the lowest of `harshest` draws.
     """
     scale, quality = (min(lots.uniform(*ends) for _ in range(harshest)) for ends in ((0.5, 1), (70, 90)))
     longest, codec = lots.choice([1080, 16_383]), lots.choice(["JPEG", "WEBP"])  # the second is WebP's own limit
-    return Channel(round(quality), scale, longest, codec, lots.choice(list(Image.Resampling)))
+    return Channel(round(quality), scale, longest, codec, Image.Resampling(lots.randrange(6)))
 
 
 class Canvas:

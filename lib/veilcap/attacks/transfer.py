@@ -1,6 +1,6 @@
 """Cloaks for a captioner that we do not have: change what several picture encoders see, in whichever crop they read.
 
-The random crops are M-Attack's (Li et al. 2025), and matching cell by cell is a cheap form of FOA-Attack's transport
+The random crops are M-Attack's, and matching cell by cell is a cheap form of the optimal transport in FOA-Attack
 (Jia et al. 2025). No captioner is in the loop. Notebook 08 builds it.
 """
 
@@ -28,7 +28,7 @@ from veilcap.progress import track
 SIZE = 320  # of the change: a crop of half its area is then about what an encoder reads
 STRIDE, MOMENTUM = 0.3, 0.6  # the first step's root mean square, as a share of the bound
 FILL = 0.625  # the most for the whole change's, likewise: with a bound of 16 the PSNR stays above 28 dB
-EMPTY = {*MEANINGLESS, *similar("white"), "image", "photo", "picture", "see", "taken", "we"}  # these name no subject
+VAGUE = {*similar("white"), "large", "small", "young", "image", "photo", "picture", "see", "taken", "we"}
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,11 @@ class Aim:
 
     def given(self, clean: str) -> "Aim":
         """With nothing to name or hide, it is to scramble this caption."""
-        return self if self.named or self.hidden else replace(self, hidden=tuple(sorted({*words(clean)} - EMPTY)))
+        return (
+            self
+            if self.named or self.hidden
+            else replace(self, hidden=tuple(sorted({*words(clean)} - MEANINGLESS - VAGUE)))
+        )
 
     def met(self, caption: str) -> bool:
         said = set(words(caption))
@@ -53,10 +57,10 @@ class Aim:
 
 def about(sentence: str, like: Photo | None = None) -> Aim:
     """The aim of having the sentence's subject named: the word of its first phrase that SigLIP finds nearest to it."""
-    runs = [list(run) for tells, run in groupby(words(sentence), lambda word: word not in EMPTY) if tells]
-    if not runs:
+    runs = groupby((word for word in words(sentence) if word not in VAGUE), MEANINGLESS.__contains__)
+    if not (phrase := next((list(run) for empty, run in runs if not empty), None)):
         raise UsageError(f"the sentence {sentence!r} names no subject")
-    options = list(takewhile(lambda word: not word.endswith("ing"), runs[0])) or runs[0]
+    options = list(takewhile(lambda word: not word.endswith("ing"), phrase)) or phrase
     vectors = _texts(SIGLIPS[-1]).vectors([f"a photo of {text}." for text in (sentence, *options)])
     return Aim(like or sentence, tuple(similar(options[int((vectors[1:] @ vectors[0]).argmax())])))
 

@@ -36,7 +36,7 @@ def exactly() -> Iterator[None]:
 class Siglip(nn.Module):
     """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): the pooled vector, then the cells."""
 
-    blunt = False  # its gradient leaves out where attention goes (Wei et al. 2022), which is faster
+    blunt = False  # its gradient leaves out where attention goes, which is faster and transfers as well
 
     def __init__(self, backbone: str, half: str = "vision_model") -> None:
         super().__init__()

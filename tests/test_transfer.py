@@ -1,0 +1,112 @@
+"""Cloaks for an unseen captioner, and cloaks that outlast sharing."""
+
+import random
+
+import numpy as np
+import pytest
+from PIL import Image
+from test_running import command
+
+import veilcap
+from veilcap.attacks.channels import random_sharing, with_noise
+from veilcap.attacks.transfer import SIZE, Aim, about
+from veilcap.data.samples import sample
+from veilcap.errors import UsageError, VeilcapError
+from veilcap.tool import cloaking
+
+
+def small(name, size=(240, 160)):
+    return np.array(Image.fromarray(sample(name).pixels).resize(size))
+
+
+@pytest.mark.parametrize(
+    ("sentence", "subject"),
+    [
+        ("a dog running on the grass", "dog"),
+        ("A small black cat is on a sofa.", "cat"),
+        ("In this image we can see a red bus.", "bus"),
+        ("a building", "building"),
+    ],
+)
+def test_the_subject_of_a_sentence(sentence, subject):
+    assert about(sentence).named[0] == subject
+
+
+def test_an_aim_goes_by_meaning():
+    dog, giraffe = about("a dog on a lake"), Aim(hidden=("giraffe",))
+    assert dog.met("Two puppies.") and not dog.met("A boat on a lake, and a hotdog.")
+    assert giraffe.met("A tree.") and not giraffe.met("Two giraffes.")
+    scrambled = Aim().given("In this image we can see white cats.")
+    assert scrambled.met("In this image we can see a white wall.") and not scrambled.met("A cat.")
+    with pytest.raises(UsageError, match="names no subject"):
+        about("this is a photo")
+
+
+def test_a_captioner_that_was_in_no_loop_loses_the_subject_and_noise_does_not_do_that():
+    pixels, reader = small("cat"), veilcap.load_captioner("default", "cpu")
+    cloaked = veilcap.cloak(pixels, hide="cat", transfer=True, model=reader, steps=15)
+    assert cloaked.met and not cloaked.met_before and cloaked.psnr >= 28
+    assert np.abs(cloaked.photo.rgb.astype(int) - pixels).max() == 16
+    assert "cat" in veilcap.caption(with_noise(pixels, cloaked.photo.rgb, SIZE), reader).split()
+
+
+@pytest.mark.parametrize("goal", [{"say": "a dog"}, {"scramble": True}, {"like": sample("coffee").path}], ids=" ".join)
+def test_each_goal_keeps_to_the_bound_and_off_the_regions(goal):
+    key = veilcap.keygen()
+    protected = veilcap.protect(small("astronaut"), key, boxes=[(80, 10, 60, 50)])
+    with pytest.warns(veilcap.VeilcapWarning, match="is protected"):
+        cloaked = veilcap.cloak(protected, transfer=True, model="ort", steps=3, bound=5, survive="sharing", **goal)
+    change = np.abs(cloaked.photo.rgb.astype(int) - protected.rgb)
+    assert 0 < change.max() <= 5 and not change[protected.mask].any() and len(cloaked.shared) == 3
+
+
+def test_the_command_says_who_checked_and_claims_no_more(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(cloaking, "READERS", ("ort", "sat"))
+    Image.fromarray(small("coffee")).save(photo := tmp_path / "a.png")
+    flags = "--transfer", "--hide", "zebra", "--steps", "1", "--strength", "4", "--format", "jpeg"
+    assert command(monkeypatch, "cloak", photo, "-o", tmp_path / "out", *flags) == 0
+    printed = capsys.readouterr().out
+    assert "NOT CHECKED: ort met the goal without the cloak" in printed and "0 cloaked, 1 not checked" in printed
+    assert f"sat, after:  {veilcap.caption(tmp_path / 'out/a.jpg', 'sat')}" in printed
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ({"like": "b.png"}, "--like needs --transfer"),
+        ({"like": "b.png", "hide": "man", "transfer": True}, "choose one goal"),
+        ({"add": "cat dog", "transfer": True, "model": "ort"}, "the one subject"),
+        ({"scramble": True, "transfer": True, "method": "paper"}, "method of its own"),
+        ({"scramble": True, "format": "jpeg"}, "would not outlast a JPEG"),
+        ({"scramble": True, "format": "webp"}, "png or jpeg"),
+    ],
+)
+def test_a_wrong_call_is_named(call, message):
+    with pytest.raises(UsageError, match=message):
+        veilcap.cloak(small("cat"), **call)
+
+
+def test_a_jpeg_is_refused_where_it_would_lose_something(tmp_path):
+    pixels = np.dstack([small("cat"), np.tri(160, 240, dtype=np.uint8) * 255])
+    with pytest.raises(VeilcapError, match="a JPEG would destroy"):
+        veilcap.cloak(pixels, tmp_path / "a.jpg", scramble=True, model="ort", survive="sharing")
+    assert not list(tmp_path.iterdir())
+
+
+def test_random_sharing_covers_what_sites_do():
+    drawn = [random_sharing(random.Random(seed)) for seed in range(300)]
+    assert {each.codec for each in drawn} == {"JPEG", "WEBP"} and len({each.resample for each in drawn}) == 6
+    assert {each.quality for each in drawn} == set(range(70, 91))
+    widths = [each.shape(3000, 4000)[1] for each in drawn]
+    assert min(widths) == 1080 and min(width for width in widths if width > 1080) < 2100 and max(widths) > 3900
+
+
+def test_a_sentence_outlasts_sharing_that_it_never_met(tmp_path):
+    pixels, victim = small("coffee", (600, 400)), veilcap.load_captioner("ort", "cpu")
+    sentence = "a dog is running in the grass"
+    cloaked = veilcap.cloak(pixels, tmp_path / "a.jpg", say=sentence, model=victim, survive="sharing")
+    assert cloaked.met and cloaked.psnr >= 32
+    with Image.open(cloaked.path) as saved:
+        assert (saved.format, saved.size) == ("JPEG", (600, 400))
+    shared = [random_sharing(random.Random(f"test {n}"))(cloaked.photo.rgb) for n in range(10)]
+    assert sum(veilcap.caption(each, victim) == sentence for each in shared) >= 8
