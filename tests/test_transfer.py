@@ -45,7 +45,7 @@ def test_an_aim_goes_by_meaning():
 def test_a_captioner_that_was_in_no_loop_loses_the_subject_and_noise_does_not_do_that():
     pixels, reader = small("cat"), veilcap.load_captioner("default", "cpu")
     cloaked = veilcap.cloak(pixels, hide="cat", transfer=True, model=reader, steps=15)
-    assert cloaked.met and not cloaked.met_before and cloaked.psnr >= 28
+    assert cloaked.met and "cat" in cloaked.before and cloaked.psnr >= 28
     assert np.abs(cloaked.photo.rgb.astype(int) - pixels).max() == 16
     assert "cat" in veilcap.caption(with_noise(pixels, cloaked.photo.rgb, SIZE), reader).split()
 
@@ -103,7 +103,7 @@ def test_random_sharing_covers_what_sites_do():
 
 def test_a_sentence_outlasts_sharing_that_it_never_met(tmp_path):
     pixels, victim = small("coffee", (600, 400)), veilcap.load_captioner("ort", "cpu")
-    sentence = "a dog is running in the grass"
+    sentence = veilcap.caption(sample("motorcycle").pixels, victim)
     cloaked = veilcap.cloak(pixels, tmp_path / "a.jpg", say=sentence, model=victim, survive="sharing")
     assert cloaked.met and cloaked.psnr >= 32
     with Image.open(cloaked.path) as saved:

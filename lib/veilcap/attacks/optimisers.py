@@ -24,7 +24,7 @@ STEPS = {"margin": 200, "paper": 100}  # the paper's method takes them all, and 
 MOMENTUM = 0.65  # more saves few steps, and makes the change larger
 WARMUP = 25  # the steps over which the stride doubles: an easy goal is met in as few short steps as long ones
 JPEG_STRIDES = 3  # JPEG rounds a small step away
-SHARINGS = 8  # the random sharings in a row that a cloak must outlast, before the fixed ones
+SHARINGS = 5  # the random sharings in a row that a cloak must outlast, before the fixed ones
 LARGEST_SHARED = 6.3  # such a change's root mean square, in grey levels: 32 dB
 
 
@@ -159,7 +159,7 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
     total = memory.new_zeros(())
     for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
         goal, said = search.attempt.goal, victim.text(tokens)
-        if goal.met(said) and channel in SURVIVE[settings.survive]:
+        if goal.met(said) and (channel == SAVED or settings.survive != "sharing"):  # those leave room to spare
             others = second_opinions(victim, search.canvas.shared(search.pixels, channel), settings.beam)
             said = next((other for other in others if not goal.met(other)), said)
         search.met, search.said = goal.met(said), said

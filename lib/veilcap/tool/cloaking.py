@@ -6,7 +6,7 @@ import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,13 +17,14 @@ from typer import Exit, Option
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning, check_limits
 from veilcap.files import PathLike
 from veilcap.photos import Photo, Source, encode_jpeg, encode_png, list_photos, name_of
-from veilcap.tool.batch import Destination, destination_for, is_kind, plan, run, warn_of_losses
+from veilcap.tool.batch import destination_for, is_kind, plan, run, warn_of_losses
 from veilcap.tool.flags import Beam, Bound, Device, Force, ModelName, Output, Photos, Recursive, Steps
 from veilcap.tool.formats.kinds import seam_in
 from veilcap.tool.formats.protected import ProtectedPhoto, open_photo
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
     from veilcap.attacks.goals import Goal
+    from veilcap.attacks.optimisers import AttackSettings
     from veilcap.attacks.transfer import Aim
     from veilcap.attacks.victims import Victim
     from veilcap.models.captioner import Captioner
@@ -59,7 +60,7 @@ class Cloaked:
     path: Path | None = None
     shared: tuple[str, ...] = ()
     others: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    met_before: bool = False
+    goal: "Goal | Aim | None" = field(default=None, repr=False)
 
 
 def cloak(
@@ -92,77 +93,36 @@ def cloak(
     With `transfer` it is for any captioner, and `model` only judges the result. The goal may then be to look `like`
     another photo.
     """
-    wish = say, add, hide, scramble, similar_words
-    job = _Job(wish, model, survive, method, steps, bound, beam, transfer, like, _suffix(format, output), device)
-    return job(photo, destination_for(photo, output, force, similar_words, like, suffix=job.suffix))
+    check_limits(steps=steps, beam=beam, bound=bound)
+    from veilcap.attacks.channels import SURVIVE
+    from veilcap.attacks.optimisers import AttackSettings
+    from veilcap.evaluation.attacks import psnr
 
-
-class _Job:
-    """One call's goal and captioners, checked and loaded once for all its photos."""
-
-    def __init__(
-        self, wish: tuple[Any, ...], model: "PathLike | Captioner | Victim", survive: str | None, method: str,
-        steps: int | None, bound: int, beam: int, transfer: bool, like: Source | None, suffix: str, device: str,
-    ) -> None:  # fmt: skip
-        check_limits(steps=steps, beam=beam, bound=bound)
-        from veilcap.attacks.optimisers import AttackSettings
-        from veilcap.attacks.victims import load_reader, load_victim
-
-        self.settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
-        self.steps, self.suffix, self.transfer, self.name, self.others = steps, suffix, transfer, "", {}
-        if suffix == ".jpg" and not (survive or transfer):
-            raise UsageError("this cloak would not outlast a JPEG: name a .png file, or add --survive sharing")
-        if (like is not None and not transfer) or (transfer and method != "margin"):
-            raise UsageError("--like needs --transfer, which has a method of its own")
-        goal, target = _goal(*wish, like is not None), None if like is None else open_photo(like)
-        if transfer:
-            judge, *others = READERS if model == "default" else [model]
-            self.name = str(judge) if isinstance(judge, PathLike) else "the captioner"
-            self.victim, self.others = load_reader(judge, device), {each: load_reader(each, device) for each in others}
-            self.goal: Any = _aim(goal, target and self.victim.read([target], beam)[0], target)
-        else:
-            self.goal, self.victim = goal, load_victim(model, device)
-            self.goal.check(self.victim)
-
-    def __call__(self, source: Source, destination: Destination | None) -> Cloaked:
-        from veilcap.attacks.channels import SURVIVE
-        from veilcap.evaluation.attacks import psnr
-
-        destination, beam = destination and destination.check(), self.settings.beam
-        name, dropped, photo = name_of(source), ("encrypted original",) if seam_in(source) else (), open_photo(source)
-        if not photo.outside.any():
-            raise VeilcapError(f"{name}: every pixel is encrypted or partly transparent, so none may change")
-        if self.suffix == ".jpg" and not photo.outside.all():
-            raise VeilcapError(f"{name}: a JPEG would destroy its encrypted or transparent pixels; write a PNG")
-        if isinstance(photo, ProtectedPhoto):
-            message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
-            warnings.warn(f"{name} {message}", VeilcapWarning, stacklevel=3)
-        goal = self.goal.given(before := self.victim.read([photo], beam)[0])
-        pixels, steps = self._change(photo, goal.met(before))
-        content = (encode_jpeg if self.suffix == ".jpg" else encode_png)(photo.with_outside(pixels))
-        if destination:
-            destination.write(content)
-        saved, path = open_photo(Image.open(io.BytesIO(content))), destination.path if destination else None
-        copies = [saved, *(Photo(channel(saved.rgb)) for channel in SURVIVE[self.settings.survive][:-1])]
-        after, *shared = said = [self.victim.read([copy], beam)[0] for copy in copies]
-        others = {who: (*(each.read([copy], beam)[0] for copy in (photo, saved)),) for who, each in self.others.items()}
-        warn_of_losses(name, photo.lost + dropped)
-        met, quality = all(map(goal.met, said)), psnr(photo.rgb, saved.rgb)
-        saved = replace(saved, lost=photo.lost)
-        return Cloaked(saved, before, after, met, quality, steps, path, (*shared,), others, goal.met(before))
-
-    def _change(self, photo: Photo, met_before: bool) -> tuple[np.ndarray, int]:
-        from veilcap.attacks.optimisers import attack
-        from veilcap.attacks.transfer import steps_for, transfer
-
-        bound, survive = self.settings.bound, self.settings.survive
-        if self.transfer:
-            steps = self.steps or steps_for(self.goal)
-            return transfer(photo, self.goal, self.victim.device, bound, steps, bool(survive)), steps
-        if met_before and not survive:  # the paper's method would go on regardless
-            return photo.rgb, 0
-        (attempt,) = attack(self.victim, [photo], [self.goal], self.settings)
-        return attempt.pixels, attempt.steps
+    settings, suffix = (
+        AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or ""),
+        _suffix(format, output),
+    )
+    if suffix == ".jpg" and not (survive or transfer):
+        raise UsageError("this cloak would not outlast a JPEG: name a .png file, or add --survive sharing")
+    if (like is not None and not transfer) or (transfer and method != "margin"):
+        raise UsageError("--like needs --transfer, which has a method of its own")
+    goal: Any = _goal(say, add, hide, scramble, similar_words, like is not None)
+    destination = destination_for(photo, output, force, similar_words, like, suffix=suffix)
+    name, dropped, photo = name_of(photo), ("encrypted original",) if seam_in(photo) else (), _opened(photo, suffix)
+    victim, readers = _captioners(model, transfer, device)
+    goal = _aim(goal, like, victim, beam) if transfer else goal
+    before = victim.read([photo], beam)[0]
+    pixels, taken = _changed(photo, before, goal, victim, settings, steps)
+    content = (encode_jpeg if suffix == ".jpg" else encode_png)(photo.with_outside(pixels))
+    if destination:
+        destination.write(content)
+    saved, path = open_photo(Image.open(io.BytesIO(content))), destination.path if destination else None
+    copies = [saved, *(Photo(channel(saved.rgb)) for channel in SURVIVE[settings.survive][:-1])]
+    after, *shared = said = [victim.read([copy], beam)[0] for copy in copies]
+    others = {who: (each.read([photo], beam)[0], each.read([saved], beam)[0]) for who, each in readers.items()}
+    warn_of_losses(name, photo.lost + dropped)
+    goal, quality, saved = goal.given(before), psnr(photo.rgb, saved.rgb), replace(saved, lost=photo.lost)
+    return Cloaked(saved, before, after, all(map(goal.met, said)), quality, taken, path, (*shared,), others, goal)
 
 
 def cloak_command(
@@ -194,21 +154,22 @@ def cloak_command(
     """
     if similar and no_similar:
         raise UsageError("give --similar or --no-similar, not both")
-    wish, suffix = (say, add or (), hide or (), scramble, similar or not no_similar), _suffix(format, output)
-    destinations = plan(list_photos(photos, recursive, output), output, force, similar, like, suffix=suffix)
-    job, tally = _Job(wish, model, survive, method, steps, bound, beam, transfer, like, suffix, device), Counter[str]()
-    verdicts = _TRANSFER_VERDICTS if transfer else _VERDICTS
+    check_limits(steps=steps, beam=beam, bound=bound)
+    wish: dict[str, Any] = {"say": say, "add": add or (), "hide": hide or (), "scramble": scramble}
+    goal = _goal(**wish, similar_words=(groups := similar or not no_similar), like=like is not None)
+    files, tally = list_photos(photos, recursive, output), Counter[str]()
+    destinations = plan(files, output, force, similar, like, suffix=_suffix(format, output))
+    judge, verdicts = READERS[0] if model == "default" else model, _TRANSFER_VERDICTS if transfer else _VERDICTS
+    loaded = model if transfer and model == "default" else _captioners(model, transfer, device)[0]
+    task = partial(cloak, **wish, model=loaded, similar_words=groups, beam=beam, transfer=transfer, like=like)
+    task = partial(task, survive=survive, method=method, steps=steps, bound=bound, format=format, device=device)
     if hide:
-        print(
-            f"hiding: {', '.join(dict.fromkeys(job.goal.hidden if transfer else job.goal.keywords + job.goal.similar))}"
-        )
-    elif transfer and job.goal.named:
-        print(f"the judge must name one of: {', '.join(job.goal.named)}")
-    for outcome in run({file: partial(job, file, to) for file, to in destinations.items()}, "cloak"):
+        print(f"hiding: {', '.join(dict.fromkeys(_keywords(hide) + getattr(goal, 'similar', ())))}")
+    for outcome in run({file: partial(task, file, to) for file, to in destinations.items()}, "cloak"):
         if (done := outcome.value) is None:
             tally["failed"] += 1
             continue
-        idle = done.met_before if transfer else not done.steps
+        idle = done.goal.met(done.before) if transfer and done.goal else not done.steps
         kind = list(verdicts)[idle] if done.met else "missed"
         tally[kind] += 1
         print(f"{outcome.photo} -> {done.path}\n  before: {done.before}\n  after:  {done.after}")
@@ -216,7 +177,9 @@ def cloak_command(
             print(f"  after {'JPEG' if survive == 'jpeg' else survive}: {said}")
         for name, (before, after) in done.others.items():
             print(f"  {name}, before: {before}\n  {name}, after:  {after}")
-        print("  " + verdicts[kind].format(done=done, judge=job.name), flush=True)
+        if named := getattr(done.goal, "named", ()):
+            print(f"  to be named: {' or '.join(named)}")
+        print("  " + verdicts[kind].format(done=done, judge=judge), flush=True)
     print(", ".join(f"{tally[kind]} {kind}" for kind in (*verdicts, "failed")))
     raise Exit(int(tally["missed"] + tally["failed"] > 0))
 
@@ -227,18 +190,64 @@ def _suffix(format: str | None, output: PathLike | None) -> str:
     return ".jpg" if format == "jpeg" or (not format and output and is_kind(Path(output), ".jpg")) else ".png"
 
 
-def _aim(goal: "Goal", shows: str | None, like: Photo | None) -> "Aim":
-    """The goal by its meaning. `shows` is the judge's caption of the photo to be like."""
+def _opened(source: Source, suffix: str) -> Photo:
+    name, photo = name_of(source), open_photo(source)
+    if not photo.outside.any():
+        raise VeilcapError(f"{name}: every pixel is encrypted or partly transparent, so none may change")
+    if suffix == ".jpg" and not photo.outside.all():
+        raise VeilcapError(f"{name}: a JPEG would destroy its encrypted or transparent pixels; write a PNG")
+    if isinstance(photo, ProtectedPhoto):
+        message = "is protected: keep the output as a PNG, since saving it as JPEG destroys its regions for good"
+        warnings.warn(f"{name} {message}", VeilcapWarning, stacklevel=3)
+    return photo
+
+
+def _captioners(model: Any, transfer: bool, device: str) -> tuple["Victim", dict[str, "Victim"]]:
+    """The victim or the judge, and those that only read along."""
+    from veilcap.attacks.victims import load_reader, load_victim
+
+    if transfer and model == "default":
+        return _readers(READERS, device)
+    return (load_reader if transfer else load_victim)(model, device), {}
+
+
+@cache
+def _readers(names: tuple[str, ...], device: str) -> tuple["Victim", dict[str, "Victim"]]:
+    judge, *others = (_captioners(name, True, device)[0] for name in names)
+    return judge, dict(zip(names[1:], others, strict=True))
+
+
+def _changed(
+    photo: Photo, before: str, goal: "Goal | Aim", victim: "Victim", settings: "AttackSettings", steps: int | None
+) -> tuple[np.ndarray, int]:
+    from veilcap.attacks.optimisers import attack
+    from veilcap.attacks.transfer import Aim, steps_for, transfer
+
+    if isinstance(goal, Aim):
+        steps = steps or steps_for(goal)
+        return transfer(photo, goal, victim.device, settings.bound, steps, bool(settings.survive)), steps
+    goal.check(victim)
+    if goal.given(before).met(before) and not settings.survive:  # the paper's method would go on regardless
+        return photo.rgb, 0
+    (attempt,) = attack(victim, [photo], [goal], settings)
+    return attempt.pixels, attempt.steps
+
+
+def _aim(goal: "Goal", like: Source | None, judge: "Victim", beam: int) -> "Aim":
+    """The goal by its meaning. A photo to be like has the subject that the judge finds in it, unless one is given."""
     from veilcap.attacks.goals import Hide
     from veilcap.attacks.transfer import Aim, about
 
     if isinstance(goal, Hide):
         return Aim(hidden=goal.keywords + goal.similar)
+    target, sentence = None if like is None else open_photo(like), getattr(goal, "sentence", None)
     if added := getattr(goal, "keywords", ()):
         if added[1:]:
             raise UsageError("with --transfer, --add names the one subject to plant")
-        return Aim(like or getattr(goal, "sentence", added[0]), added)
-    return about(getattr(goal, "sentence", shows or ""), like) if like or hasattr(goal, "sentence") else Aim()
+        return Aim(target or sentence or added[0], added)
+    if target and not sentence:
+        sentence = judge.read([target], beam)[0]
+    return Aim() if sentence is None else about(sentence, target)
 
 
 def _goal(
