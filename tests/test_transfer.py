@@ -25,7 +25,10 @@ def small(name, size=(240, 160)):
         ("a dog running on the grass", "dog"),
         ("A small black cat is on a sofa.", "cat"),
         ("In this image we can see a red bus.", "bus"),
-        ("a building", "building"),
+        ("a tall building", "building"),
+        ("a close up of a pizza", "pizza"),
+        ("a group of zebras", "zebras"),
+        ("The image shows a cat in front of a door", "cat"),
     ],
 )
 def test_the_subject_of_a_sentence(sentence, subject):
@@ -45,7 +48,7 @@ def test_an_aim_goes_by_meaning():
 def test_a_captioner_that_was_in_no_loop_loses_the_subject_and_noise_does_not_do_that():
     pixels, reader = small("cat"), veilcap.load_captioner("default", "cpu")
     cloaked = veilcap.cloak(pixels, hide="cat", transfer=True, model=reader, steps=15)
-    assert cloaked.met and "cat" in cloaked.before and cloaked.psnr >= 28
+    assert cloaked.met and cloaked.checked and cloaked.psnr >= 28
     assert np.abs(cloaked.photo.rgb.astype(int) - pixels).max() == 16
     assert "cat" in veilcap.caption(with_noise(pixels, cloaked.photo.rgb, SIZE), reader).split()
 
@@ -74,7 +77,8 @@ def test_the_command_says_who_checked_and_claims_no_more(tmp_path, monkeypatch, 
     ("call", "message"),
     [
         ({"like": "b.png"}, "--like needs --transfer"),
-        ({"like": "b.png", "hide": "man", "transfer": True}, "choose one goal"),
+        ({"like": sample("cat").path, "hide": "man", "transfer": True}, "choose one goal"),
+        ({"like": "b.png", "transfer": True}, "b.png: no such file"),
         ({"add": "cat dog", "transfer": True, "model": "ort"}, "the one subject"),
         ({"scramble": True, "transfer": True, "method": "paper"}, "method of its own"),
         ({"scramble": True, "format": "jpeg"}, "would not outlast a JPEG"),

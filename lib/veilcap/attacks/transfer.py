@@ -5,6 +5,7 @@ The random crops are M-Attack's, and matching cell by cell is a cheap form of th
 """
 
 import random
+import re
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import groupby, takewhile
@@ -28,7 +29,8 @@ from veilcap.progress import track
 SIZE = 320  # of the change: a crop of half its area is then about what an encoder reads
 STRIDE, MOMENTUM = 0.3, 0.6  # the first step's root mean square, as a share of the bound
 FILL = 0.625  # the most for the whole change's, likewise: with a bound of 16 the PSNR stays above 28 dB
-VAGUE = {*similar("white"), "large", "small", "young", "image", "photo", "picture", "see", "taken", "we"}
+VAGUE = {*similar("white"), "large", "small", "young", "image", "photo", "picture", "see", "shows", "taken", "we"}
+NOUNS = {"building", "ceiling", "clothing", "drawing", "king", "painting", "ring", "swing", "wedding", "wing"}
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,9 @@ class Aim:
 
     def given(self, clean: str) -> "Aim":
         """With nothing to name or hide, it is to scramble this caption."""
-        return (
-            self
-            if self.named or self.hidden
-            else replace(self, hidden=tuple(sorted({*words(clean)} - MEANINGLESS - VAGUE)))
-        )
+        if self.named or self.hidden:
+            return self
+        return replace(self, hidden=tuple(sorted({*words(clean)} - MEANINGLESS - VAGUE)))
 
     def met(self, caption: str) -> bool:
         said = set(words(caption))
@@ -57,10 +57,11 @@ class Aim:
 
 def about(sentence: str, like: Photo | None = None) -> Aim:
     """The aim of having the sentence's subject named: the word of its first phrase that SigLIP finds nearest to it."""
-    runs = groupby((word for word in words(sentence) if word not in VAGUE), MEANINGLESS.__contains__)
+    text = re.sub(r"^(an? |the )?(\S+ ){1,2}of ", "", " ".join(words(sentence)))  # as in "a close up of"
+    runs = groupby((word for word in text.split() if word not in VAGUE), MEANINGLESS.__contains__)
     if not (phrase := next((list(run) for empty, run in runs if not empty), None)):
         raise UsageError(f"the sentence {sentence!r} names no subject")
-    options = list(takewhile(lambda word: not word.endswith("ing"), phrase)) or phrase
+    options = list(takewhile(lambda word: word in NOUNS or not word.endswith("ing"), phrase)) or phrase
     vectors = _texts(SIGLIPS[-1]).vectors([f"a photo of {text}." for text in (sentence, *options)])
     return Aim(like or sentence, tuple(similar(options[int((vectors[1:] @ vectors[0]).argmax())])))
 

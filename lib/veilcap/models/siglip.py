@@ -33,12 +33,12 @@ def exactly() -> Iterator[None]:
         _EXACT.reset(token)
 
 
-class Siglip(nn.Module):
-    """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): the pooled vector, then the cells."""
+class _Half(nn.Module):
+    """The layers that both halves are made of."""
 
     blunt = False  # its gradient leaves out where attention goes, which is faster and transfers as well
 
-    def __init__(self, backbone: str, half: str = "vision_model") -> None:
+    def __init__(self, backbone: str, half: str) -> None:
         super().__init__()
         path = hub_folder(REPOSITORIES[backbone], ["model.safetensors"]) / "model.safetensors"
         tensors = load_file(path)  # mapped from the disk, so the other half is never read
@@ -49,21 +49,6 @@ class Siglip(nn.Module):
     def rounds(self) -> bool:
         """Whether it works in bfloat16, here and now."""
         return next(self.parameters()).is_cpu and has_bfloat16() and not _EXACT.get()
-
-    def forward(self, pictures: Tensor) -> Tensor:
-        # One at a time, so that a photo's rounding, and with it the caption, never depends on the rest of its batch.
-        return torch.cat([self._read(part) for part in pictures.split(1 if self.rounds() else len(pictures))])
-
-    def _read(self, pictures: Tensor) -> Tensor:
-        weight, bias = self._pair("embeddings/patch_embedding/")
-        patches = F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()  # a convolution's gradient is slower
-        x = F.linear(patches, weight.flatten(1), bias) + self.weights["embeddings/position_embedding/weight"]
-        cells = self._norm(self._layers(x), "post_layernorm/")
-        # The pooled vector: one learned query attends to the cells.
-        query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[..., :WIDTH].expand(len(x), -1, -1)
-        _, keys, values = self._linear(cells, "head/attention/in_proj_").chunk(3, 2)
-        x = self._linear(_attend(query, keys, values), "head/attention/out_proj/").float()
-        return torch.cat([x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1)
 
     def _layers(self, x: Tensor) -> Tensor:
         for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
@@ -92,7 +77,29 @@ class Siglip(nn.Module):
         return self.weights[name + "weight"], self.weights[name + "bias"]
 
 
-class SiglipText(Siglip):
+class Siglip(_Half):
+    """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): the pooled vector, then the cells."""
+
+    def __init__(self, backbone: str) -> None:
+        super().__init__(backbone, "vision_model")
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        # One at a time, so that a photo's rounding, and with it the caption, never depends on the rest of its batch.
+        return torch.cat([self._read(part) for part in pictures.split(1 if self.rounds() else len(pictures))])
+
+    def _read(self, pictures: Tensor) -> Tensor:
+        weight, bias = self._pair("embeddings/patch_embedding/")
+        patches = F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()  # a convolution's gradient is slower
+        x = F.linear(patches, weight.flatten(1), bias) + self.weights["embeddings/position_embedding/weight"]
+        cells = self._norm(self._layers(x), "post_layernorm/")
+        # The pooled vector: one learned query attends to the cells.
+        query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[..., :WIDTH].expand(len(x), -1, -1)
+        _, keys, values = self._linear(cells, "head/attention/in_proj_").chunk(3, 2)
+        x = self._linear(_attend(query, keys, values), "head/attention/out_proj/").float()
+        return torch.cat([x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1)
+
+
+class SiglipText(_Half):
     """The other half, which puts a text near the pooled vectors of the pictures that it describes."""
 
     def __init__(self, backbone: str) -> None:
@@ -112,8 +119,8 @@ class SiglipText(Siglip):
         parts = tokens.split(8)
         return F.normalize(torch.cat([self._read(part) for part in track(parts, "reading texts", len(parts))]).float())
 
-    def _read(self, pictures: Tensor) -> Tensor:
-        x = self.weights["embeddings/token_embedding/weight"][pictures]
+    def _read(self, tokens: Tensor) -> Tensor:
+        x = self.weights["embeddings/token_embedding/weight"][tokens]
         x = self._layers(x + self.weights["embeddings/position_embedding/weight"])
         return self._linear(self._norm(x[:, -1:], "final_layer_norm/"), "head/")[:, 0]
 

@@ -1,6 +1,7 @@
 """`cloak`, for one photo and for files and folders."""
 
 import io
+import math
 import unicodedata
 import warnings
 from collections import Counter
@@ -37,7 +38,7 @@ _VERDICTS = {
     "missed": "goal MISSED at step {done.steps}: this file does not hold the cloak; try more --steps, with --force",
 }
 _TRANSFER_VERDICTS = {
-    "cloaked": "goal met for {judge}, which the cloak never saw; others may differ. PSNR {done.psnr:.1f} dB",
+    "cloaked": "goal met for {judge}; no other captioner is vouched for. PSNR {done.psnr:.1f} dB",
     "not checked": "NOT CHECKED: {judge} met the goal without the cloak, so it shows nothing. PSNR {done.psnr:.1f} dB",
     "missed": "goal MISSED for {judge}, at PSNR {done.psnr:.1f} dB; try more --steps or --strength, with --force",
 }
@@ -48,7 +49,8 @@ class Cloaked:
     """The cloaked photo, and its captions `before` and `after`. `after` and `met` are of the file as it is read back.
 
     With `survive`, `shared` has its captions after sharing, of which each must meet the goal too. With `transfer`,
-    these are the judge's, and `others` has further captioners' before and after.
+    these are the judge's, and `others` has further captioners' before and after. `checked` is False if the judge
+    met the goal without the cloak too, and `subject` has the words of which it was to name one.
     """
 
     photo: Photo = field(repr=False)
@@ -60,7 +62,8 @@ class Cloaked:
     path: Path | None = None
     shared: tuple[str, ...] = ()
     others: Mapping[str, tuple[str, str]] = field(default_factory=dict)
-    goal: "Goal | Aim | None" = field(default=None, repr=False)
+    checked: bool = True
+    subject: tuple[str, ...] = ()
 
 
 def cloak(
@@ -96,6 +99,7 @@ def cloak(
     check_limits(steps=steps, beam=beam, bound=bound)
     from veilcap.attacks.channels import SURVIVE
     from veilcap.attacks.optimisers import AttackSettings
+    from veilcap.attacks.victims import second_opinions
     from veilcap.evaluation.attacks import psnr
 
     settings, suffix = (
@@ -106,6 +110,8 @@ def cloak(
         raise UsageError("this cloak would not outlast a JPEG: name a .png file, or add --survive sharing")
     if (like is not None and not transfer) or (transfer and method != "margin"):
         raise UsageError("--like needs --transfer, which has a method of its own")
+    if isinstance(like, PathLike) and not Path(like).is_file():
+        raise UsageError(f"{like}: no such file")
     goal: Any = _goal(say, add, hide, scramble, similar_words, like is not None)
     destination = destination_for(photo, output, force, similar_words, like, suffix=suffix)
     name, dropped, photo = name_of(photo), ("encrypted original",) if seam_in(photo) else (), _opened(photo, suffix)
@@ -113,7 +119,8 @@ def cloak(
     goal = _aim(goal, like, victim, beam) if transfer else goal
     before = victim.read([photo], beam)[0]
     pixels, taken = _changed(photo, before, goal, victim, settings, steps)
-    content = (encode_jpeg if suffix == ".jpg" else encode_png)(photo.with_outside(pixels))
+    encode = encode_jpeg if suffix == ".jpg" else encode_png
+    content = encode(photo.with_outside(pixels))
     if destination:
         destination.write(content)
     saved, path = open_photo(Image.open(io.BytesIO(content))), destination.path if destination else None
@@ -121,8 +128,13 @@ def cloak(
     after, *shared = said = [victim.read([copy], beam)[0] for copy in copies]
     others = {who: (each.read([photo], beam)[0], each.read([saved], beam)[0]) for who, each in readers.items()}
     warn_of_losses(name, photo.lost + dropped)
-    goal, quality, saved = goal.given(before), psnr(photo.rgb, saved.rgb), replace(saved, lost=photo.lost)
-    return Cloaked(saved, before, after, all(map(goal.met, said)), quality, taken, path, (*shared,), others, goal)
+    goal, controls = goal.given(before), [before]
+    if transfer and suffix == ".jpg":  # the coding alone may change a caption
+        controls += victim.read([open_photo(Image.open(io.BytesIO(encode(photo))))], beam)
+    met = all(map(goal.met, said)) and (transfer or all(map(goal.met, second_opinions(victim, saved, beam))))
+    cloaked = Cloaked(replace(saved, lost=photo.lost), before, after, met, psnr(photo.rgb, saved.rgb), taken, path)
+    checked = not (transfer and any(map(goal.met, controls)))
+    return replace(cloaked, shared=(*shared,), others=others, checked=checked, subject=getattr(goal, "named", ()))
 
 
 def cloak_command(
@@ -135,7 +147,7 @@ def cloak_command(
     transfer: Annotated[bool, Option("--transfer", help="For unknown captioners: by meaning, and visible.")] = False,
     like: Annotated[Path | None, Option(metavar="PHOTO", help="With --transfer: seem to show what it shows.")] = None,
     model: ModelName = "default",
-    survive: Annotated[str, Option(metavar="jpeg|sharing", help="Hold after JPEG 75, or whatever sites do.")] = "",
+    survive: Annotated[str, Option(metavar="jpeg|sharing", help="Hold after JPEG 75, or halving and WebP too.")] = "",
     format: Annotated[str | None, Option(metavar="png|jpeg", help="A JPEG needs --survive or --transfer.")] = None,
     method: Annotated[str, Option(metavar="margin|paper", help="Our attack, or paper 2's.")] = "margin",
     steps: Steps = None,
@@ -149,7 +161,7 @@ def cloak_command(
 ) -> None:
     """Change photos slightly, so that a captioner says what you choose.
 
-    A cloak is made against one known model, and fools no other. With --transfer it is made against none, and
+    A cloak is made against one known model, and seldom fools another. With --transfer it is made against none, and
     --model only judges it (by default SmolVLM).
     """
     if similar and no_similar:
@@ -169,7 +181,7 @@ def cloak_command(
         if (done := outcome.value) is None:
             tally["failed"] += 1
             continue
-        idle = done.goal.met(done.before) if transfer and done.goal else not done.steps
+        idle = not done.checked if transfer else not done.steps and done.psnr == math.inf
         kind = list(verdicts)[idle] if done.met else "missed"
         tally[kind] += 1
         print(f"{outcome.photo} -> {done.path}\n  before: {done.before}\n  after:  {done.after}")
@@ -177,8 +189,8 @@ def cloak_command(
             print(f"  after {'JPEG' if survive == 'jpeg' else survive}: {said}")
         for name, (before, after) in done.others.items():
             print(f"  {name}, before: {before}\n  {name}, after:  {after}")
-        if named := getattr(done.goal, "named", ()):
-            print(f"  to be named: {' or '.join(named)}")
+        if done.subject:
+            print(f"  to be named: {' or '.join(done.subject)}")
         print("  " + verdicts[kind].format(done=done, judge=judge), flush=True)
     print(", ".join(f"{tally[kind]} {kind}" for kind in (*verdicts, "failed")))
     raise Exit(int(tally["missed"] + tally["failed"] > 0))

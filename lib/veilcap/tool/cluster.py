@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from veilcap.files import write_bytes
+from veilcap.progress import log
 from veilcap.studies import store
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import flat
@@ -13,26 +14,32 @@ from veilcap.studies.rows import plain
 
 SCRIPT = """#!/usr/bin/env bash
 # Submit with `bash {name}`, followed by any options for sbatch, such as --partition=gpu --time=24:00:00.
+# With AT_ONCE=4 before it, at most four rows run at a time.
 #SBATCH --job-name=veilcap --requeue --open-mode=append --cpus-per-task=8 --mem=32G{gpu}
 set -euo pipefail
 cd {here}
 rows=({rows})
 
-if [ -n "${{SLURM_ARRAY_TASK_ID:-}}" ]; then  # a task that was pre-empted goes on from its last saved state
-    exec {run}{rerun} --rows-only --rows "${{rows[$SLURM_ARRAY_TASK_ID]}}"
-elif [ "${{1:-}}" = notebooks ]; then
+if [ "${{1:-}}" = notebooks ]; then
     exec {run}{chosen}
-elif [ ${{#rows[@]}} = 0 ]; then
-    sbatch --output={logs}/notebooks.log "$@" {script} notebooks
-else
-    array=$(sbatch --parsable --array=0-$((${{#rows[@]}} - 1)) --output={logs}/%a.log "$@" {script})
-    sbatch --dependency="afterok:${{array%%;*}}" --output={logs}/notebooks.log "$@" {script} notebooks
+elif [ -n "${{SLURM_ARRAY_TASK_ID:-}}" ]; then  # a task that was pre-empted goes on from its last saved state
+    exec {run}{rerun} --rows-only --rows "${{rows[$SLURM_ARRAY_TASK_ID]}}"
 fi
+after=()
+if [ ${{#rows[@]}} != 0 ]; then
+    tasks=0-$((${{#rows[@]}} - 1))${{AT_ONCE:+%$AT_ONCE}}
+    array=$(sbatch --parsable --output={logs}/%A_%a.log "$@" --array="$tasks" {script})
+    after=(--dependency="afterok:${{array%%;*}}" --kill-on-invalid-dep=yes)
+    echo "Submitted the rows as job ${{array%%;*}}"
+fi
+sbatch --output={logs}/%j_notebooks.log "$@" ${{after[@]+"${{after[@]}}"}} {script} notebooks
 """
 
 
 def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
     """A task for each row still to do, and after them all a job that executes the notebooks."""
+    if lab.profile != "demo" and lab.data_dir is None:
+        log.warning("Without --data, each task will look for its corpus among the fetched ones.")
     flags = {"profile": lab.profile, "data": lab.data_dir, "runs": lab.runs_dir, "seed": lab.seed, "device": device}
     run = [sys.executable, "-m", "veilcap", "run", *map(str, named)]
     run += [f"--{name}={value}" for name, value in flags.items() if value is not None]

@@ -50,6 +50,8 @@ def run(
     from veilcap.tool.cluster import write_script
     from veilcap.tool.row_files import define_sweep
 
+    if dry_run + rows_only + slurm > 1:
+        raise UsageError("give only one of --dry-run, --rows-only and --slurm")
     rows = [rows] if isinstance(rows, str) else list(rows)
     sweeps = [path for path in as_paths(notebooks) + as_paths(rows) if path.suffix in YAML]
     wanted = list(row_names(row for row in rows if Path(row) not in sweeps))
