@@ -53,7 +53,7 @@ class _Half(nn.Module):
     def _layers(self, x: Tensor) -> Tensor:
         for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
             projected = self._linear(self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv"))
-            x = x + self._linear(_attend(*projected.chunk(3, 2), self.blunt), at + "self_attn/out_proj/")
+            x = x + self._linear(_attend(*projected.chunk(3, 2), blunt=self.blunt), at + "self_attn/out_proj/")
             x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
         return x
 
@@ -125,8 +125,8 @@ class SiglipText(_Half):
         return self._linear(self._norm(x[:, -1:], "final_layer_norm/"), "head/")[:, 0]
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, blunt: bool = False) -> Tensor:
-    q, k, v = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in (queries, keys, values))
+def _attend(*queries_keys_values: Tensor, blunt: bool = False) -> Tensor:
+    q, k, v = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in queries_keys_values)
     if blunt:
         return ((q / q.shape[3] ** 0.5 @ k.mT).detach().softmax(3) @ v).transpose(1, 2).flatten(2)
     return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
