@@ -28,6 +28,12 @@ def test_the_rewards_and_the_ciphers_agree():
     assert pairs.reward(inputs).agree and pairs.drpe_batch(inputs, fresh=True).agree
 
 
+def test_a_step_from_the_original_weights_has_the_loss_of_one_on_timms_own_models(scenes):
+    inputs = pairs.Inputs(Sources(scenes).corpus("any"), None, None, 1)
+    inputs.model = veilcap.load_captioner("ort", "cpu")
+    assert pairs.training_step(inputs, photos=1).agree
+
+
 def test_the_gpu_check_sees_no_difference_on_one_device_and_sees_a_planted_one(scenes, small_row):
     examples = Sources(scenes).corpus("any").train
     model, images = prepared(small_row, examples, Sources(scenes).regions("any", "faces"))

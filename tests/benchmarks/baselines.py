@@ -2,12 +2,16 @@
 
 import math
 from collections.abc import Sequence
+from copy import deepcopy
 
+import timm
 import torch
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 from torch import Tensor
+from torchvision.transforms import Normalize
 
-from veilcap.data.vocabulary import END, START
+from veilcap.data.vocabulary import END, PAD, START
+from veilcap.hub import IMAGENET
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.decoding import NEVER_SAID
 
@@ -43,6 +47,32 @@ def pass_per_caption(model: Captioner, images: Tensor, captions: Sequence[Sequen
         loss.backward()
         total += loss.item()
     return total
+
+
+class TimmLoop:
+    """Two of timm's ResNet-50s as they come, with blocks 2 to 4 learning, under a copy of our decoder."""
+
+    def __init__(self, model: Captioner) -> None:
+        self.streams = [timm.create_model("resnet50.tv_in1k", pretrained=True, num_classes=0).eval() for _ in range(2)]
+        self.decoder = deepcopy(model)
+        del self.decoder.encoder
+        learning = [*self.decoder.parameters()]
+        for stream in self.streams:
+            stream.requires_grad_(False)
+            for block in (stream.layer2, stream.layer3, stream.layer4):
+                learning += block.requires_grad_().train().parameters()
+        self.optimiser = torch.optim.AdamW(learning, 1e-4)
+
+    def step(self, images: Tensor, captions: Sequence[Sequence[list[int]]]) -> float:
+        """The loss for each word, before the step."""
+        pictures, tokens = map(Normalize(*IMAGENET), images.chunk(2, 1)), padded(captions)
+        grids = [stream.forward_features(each) for stream, each in zip(self.streams, pictures, strict=True)]
+        scores = self.decoder.score(self.decoder.project(torch.cat(grids, 1).flatten(2).mT), tokens)
+        loss = torch.nn.functional.nll_loss(scores.flatten(0, 2), tokens.flatten(), ignore_index=PAD)
+        loss.backward()
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        return loss.item()
 
 
 class CocoReward:

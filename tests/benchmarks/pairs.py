@@ -27,6 +27,7 @@ from veilcap.attacks.goals import Say
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.victims import OwnVictim
 from veilcap.data.corpus import Corpus
+from veilcap.data.regions import corpus_regions
 from veilcap.encryption import drpe
 from veilcap.evaluation.attacks import psnr
 from veilcap.evaluation.captions import cider
@@ -40,6 +41,8 @@ from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo, read_rgb
 from veilcap.regions.boxes import Box, union
 from veilcap.tool.formats.protected import open_photo
+from veilcap.training import loop
+from veilcap.training.inputs import Images
 from veilcap.training.objectives import Likelihood
 from veilcap.training.settings import TrainingSettings
 
@@ -151,6 +154,31 @@ def fine_tuning(inputs: Inputs) -> Result:
     error = float((mine[1] - theirs[1]).norm() / theirs[1].norm())
     same = bool(np.isclose(mine[0], theirs[0], 1e-4)) and error < 1e-2
     return Result(ours, baseline, same, {"photos": len(examples), "captions_each": len(examples[0].captions)})
+
+
+def training_step(inputs: Inputs, photos: int = BATCH) -> Result:
+    """One step on DRPE's two pictures, the optimiser's part included. Both sides must start from the same loss."""
+    settings = ModelSettings(weights="original", trained="blocks-2-4", dropout=0.0)
+    model = build_captioner(settings, inputs.model.vocabulary).train()
+    training, examples = TrainingSettings(smoothing=0.0, cpu_bfloat16=True), inputs.corpus.test[:photos]
+    regions, numbers = corpus_regions(inputs.corpus, "faces"), range(len(examples))
+    images = next(Images(examples, regions, ["drpe"], settings.size, 0, model.device).batches([numbers]))
+    objective, optimiser = Likelihood(model, examples, training), loop._optimiser(model, training)
+    plain = baselines.TimmLoop(model)
+
+    def step() -> float:
+        with loop._autocast(model.device, training):
+            loss = objective(images, numbers, 0.0)[0] / objective.size(numbers)
+        loss.backward()
+        optimiser.step()
+        optimiser.zero_grad()
+        return loss.item()
+
+    sides, rounds = (step, lambda: plain.step(images, objective.captions)), loop.in_bfloat16(model.device, training)
+    losses = [side() for side in sides]
+    ours, baseline, *_ = in_turns(*sides, 3)
+    details = {"photos": len(examples), "precision": "bfloat16" if rounds else "float32", "losses": losses}
+    return Result(ours, baseline, bool(np.isclose(*losses, 1e-2 if rounds else 1e-4)), details)
 
 
 def targeted_attack(inputs: Inputs) -> Result:

@@ -35,6 +35,7 @@ PAIRS = {
     "caption-released": Pair("release 0.1.0's way", 2, partial(pairs.caption_released, count=250, rounds=1)),
     "first-caption": Pair("release 0.1.0's way", 1, partial(pairs.caption_released, count=1, rounds=3)),
     "fine-tuning": Pair("an encoder pass per caption", 4, pairs.fine_tuning),
+    "training-step": Pair("a plain loop over timm's models", 1, pairs.training_step),
     "targeted-attack": Pair("the paper's 100 steps", 3, pairs.targeted_attack),
     "attack-step": Pair("the bare backbone, both ways", 1.2, pairs.attack_step, limit=True),
     "reward": Pair("pycocoevalcap", 10, pairs.reward),

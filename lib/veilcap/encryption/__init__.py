@@ -1,1 +1,1 @@
-"""Ciphers, keys and the protected-photo format."""
+"""DRPE, AES, and the ciphers that the studies compare."""

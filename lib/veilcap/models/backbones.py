@@ -12,11 +12,9 @@ from veilcap.models.frozen import speed_up
 from veilcap.models.settings import SIGLIPS, TRANSFORMERS, ModelSettings
 from veilcap.models.siglip import REPOSITORIES, WIDTH, Siglip
 
+RECIPES = {"hub": "a1_in1k", "original": "tv_in1k"}  # timm's names for a ResNet's weights
 HUB_FILES = {
-    "resnet18": ("timm/resnet18.a1_in1k", ["model.safetensors"]),
-    "resnet50": ("timm/resnet50.a1_in1k", ["model.safetensors"]),
-    "original": ("timm/resnet50.tv_in1k", ["model.safetensors"]),
-    "resnet101": ("timm/resnet101.a1_in1k", ["model.safetensors"]),
+    **{f"resnet{depth}": (f"timm/resnet{depth}.{RECIPES['hub']}", ["model.safetensors"]) for depth in (18, 50, 101)},
     "dinov2-small": ("facebook/dinov2-small", ["config.json", "model.safetensors"]),
 } | {name: (repository, ["config.json", "model.safetensors"]) for name, repository in REPOSITORIES.items()}
 
@@ -92,8 +90,9 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
         )
     except OSError as error:
         raise VeilcapError(f"could not fetch torchvision's {settings.backbone}: {error}") from error
-    if files := HUB_FILES.get(settings.backbone if settings.weights == "hub" else settings.weights):
-        resnet.load_state_dict(load_file(hub_folder(*files) / "model.safetensors"))
+    if recipe := RECIPES.get(settings.weights):
+        folder = hub_folder(f"timm/{settings.backbone}.{recipe}", ["model.safetensors"])
+        resnet.load_state_dict(load_file(folder / "model.safetensors"))
     network = nn.Sequential()
     # The first ReLU gives the same after the pooling as before it, on a quarter of the values.
     for name in ("conv1", "bn1", "maxpool", "relu", "layer1", "layer2", "layer3", "layer4"):

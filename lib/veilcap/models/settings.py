@@ -22,7 +22,7 @@ class ModelSettings:
     captioner: str = "transformer"  # or "sat", "fc", "att2in", or a class of your own as "module:object"
 
     backbone: str = "resnet50"
-    weights: str = "hub"  # where the backbone's come from; "original" is the ResNet-50 that paper 1's authors had
+    weights: str = "hub"  # where the backbone's come from; "original" is torchvision's first, as in paper 1
     size: int = 224  # photos are squashed to size × size
     grid: int = 7  # the backbone's cells are pooled to grid × grid
     streams: str = "dual"  # which of DRPE's two pictures are read, and by how many backbones
@@ -63,10 +63,8 @@ class ModelSettings:
             raise UsageError("dropout and cell_dropout must be at least 0 and below 1")
         if not self.backbone.startswith("resnet") and self.trained == "blocks-2-4":
             raise UsageError(f"only a ResNet has blocks 2 to 4, and the backbone is {self.backbone}")
-        if not self.backbone.startswith("resnet") and self.weights == "torchvision":
+        if not self.backbone.startswith("resnet") and self.weights in ("torchvision", "original"):
             raise UsageError(f"only a ResNet has torchvision's weights, and the backbone is {self.backbone}")
-        if self.weights == "original" and self.backbone != "resnet50":
-            raise UsageError(f"only resnet50 has original weights, and the backbone is {self.backbone}")
         if self.fast and (
             self.backbone not in SIGLIPS or (self.trained, self.weights, self.size) != ("none", "hub", 224)
         ):
