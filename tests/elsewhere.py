@@ -50,6 +50,7 @@ class Elsewhere(torch.Tensor):
 def dispatch(operation, args, kwargs):
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     away, kind = any(isinstance(each, Elsewhere) for each in tensors), operation.overloadpacket
+    assert not any(each.is_meta and type(each) is torch.Tensor for each in tensors), f"{operation} got no values"
     checked = [args[0], *args[2:3]] if kind in TAKE_CPU_INDICES else tensors
     if away and kind not in MAY_MIX and any(type(each) is not Elsewhere and each.ndim for each in checked):
         raise WrongDevice(f"{operation} got tensors on two devices")
@@ -79,6 +80,9 @@ class _FromPython(TorchFunctionMode):
             return function(*args, **kwargs | {"device": "cpu"}).to(DEVICE)
         if function is torch.Tensor.new_tensor and isinstance(args[0], Elsewhere):
             return args[0].values_.new_tensor(*args[1:], **kwargs).to(DEVICE)
+        if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
+            index = args[1] if isinstance(args[1], tuple) else (args[1],)
+            args = args[0], tuple(torch.tensor(part) if isinstance(part, list) else part for part in index), *args[2:]
         if function is torch.Tensor.__setitem__ and isinstance(args[2], int | float):
             args = *args[:2], torch.tensor(args[2], dtype=args[0].dtype)
         return function(*args, **kwargs)

@@ -36,6 +36,7 @@ def bench(scenes, tmp_path, monkeypatch):
 def test_the_second_device_computes_and_refuses_as_a_gpu_does(bench):
     there = torch.tensor([1.0, 2.0], device=bench.device)
     assert (there * torch.tensor(2.0))[torch.tensor([1])].tolist() == [4]
+    assert there[[1, 0]].tolist() == [2, 1]
     with pytest.raises(WrongDevice):
         there + torch.ones(2)
     with pytest.raises(WrongDevice):
