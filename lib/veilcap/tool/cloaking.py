@@ -40,7 +40,7 @@ _VERDICTS = {
 _TRANSFER_VERDICTS = {
     "cloaked": "goal met for {judge}; no other captioner is vouched for. PSNR {done.psnr:.1f} dB",
     "not checked": "NOT CHECKED: {judge} met the goal without the cloak, so it shows nothing. PSNR {done.psnr:.1f} dB",
-    "missed": "goal MISSED for {judge}, at PSNR {done.psnr:.1f} dB; try more --steps or --strength, with --force",
+    "missed": "goal MISSED for {judge}, at PSNR {done.psnr:.1f} dB; try a higher --strength, with --force",
 }
 
 
