@@ -10,8 +10,8 @@ from safetensors.torch import load_file
 from veilcap.data.vocabulary import END, PAD, UNKNOWN, Vocabulary
 from veilcap.devices import pick_device
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.hub import IMAGENET, hub_folder
-from veilcap.models.backbones import HUB_FILES, Backbone
+from veilcap.hub import IMAGENET
+from veilcap.models.backbones import Backbone, pretrained
 from veilcap.models.captioner import Captioner, evaluating, padded
 from veilcap.models.checkpoints import SHIPPED, build_captioner, load_captioner, save_captioner, shipped_names
 from veilcap.models.checks import check_captioner
@@ -144,7 +144,7 @@ def test_evaluation_mode_is_restored_part_by_part():
 
 def test_the_frozen_resnet_equals_torchvisions():
     resnet = torchvision.models.resnet18().eval()
-    resnet.load_state_dict(load_file(hub_folder(*HUB_FILES["resnet18"]) / "model.safetensors"))
+    resnet.load_state_dict(load_file(pretrained("resnet18") / "model.safetensors"))
     images = resize(IMAGES[:2], 64, 64)
     expected = torch.nn.Sequential(*list(resnet.children())[:-2])(torchvision.transforms.Normalize(*IMAGENET)(images))
     assert torch.allclose(Backbone(ModelSettings(backbone="resnet18"))(images), expected.flatten(2).mT, atol=1e-3)

@@ -1,5 +1,6 @@
 """Pretrained networks that turn a picture into a grid of cells."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,10 +14,6 @@ from veilcap.models.settings import SIGLIPS, TRANSFORMERS, ModelSettings
 from veilcap.models.siglip import REPOSITORIES, WIDTH, Siglip
 
 RECIPES = {"hub": "a1_in1k", "original": "tv_in1k"}  # timm's names for a ResNet's weights
-HUB_FILES = {
-    **{f"resnet{depth}": (f"timm/resnet{depth}.{RECIPES['hub']}", ["model.safetensors"]) for depth in (18, 50, 101)},
-    "dinov2-small": ("facebook/dinov2-small", ["config.json", "model.safetensors"]),
-} | {name: (repository, ["config.json", "model.safetensors"]) for name, repository in REPOSITORIES.items()}
 
 
 class Backbone(nn.Module):
@@ -80,6 +77,13 @@ class Backbone(nn.Module):
         return torch.cat([output.pooler_output[:, None], cells], 1) if self.name.startswith("siglip") else cells
 
 
+def pretrained(backbone: str, weights: str = "hub") -> Path:
+    """The folder of a backbone's files from the hub, which are fetched if need be."""
+    if backbone not in TRANSFORMERS:
+        return hub_folder(f"timm/{backbone}.{RECIPES[weights]}", ["model.safetensors"])
+    return hub_folder(REPOSITORIES.get(backbone, f"facebook/{backbone}"), ["config.json", "model.safetensors"])
+
+
 def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
     import torchvision  # which takes as long to import as torch
 
@@ -90,9 +94,8 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
         )
     except OSError as error:
         raise VeilcapError(f"could not fetch torchvision's {settings.backbone}: {error}") from error
-    if recipe := RECIPES.get(settings.weights):
-        folder = hub_folder(f"timm/{settings.backbone}.{recipe}", ["model.safetensors"])
-        resnet.load_state_dict(load_file(folder / "model.safetensors"))
+    if settings.weights in RECIPES:
+        resnet.load_state_dict(load_file(pretrained(settings.backbone, settings.weights) / "model.safetensors"))
     network = nn.Sequential()
     # The first ReLU gives the same after the pooling as before it, on a quarter of the values.
     for name in ("conv1", "bn1", "maxpool", "relu", "layer1", "layer2", "layer3", "layer4"):
@@ -106,7 +109,7 @@ def _transformer(settings: ModelSettings) -> tuple[nn.Module, int]:
         return Siglip(settings.backbone), WIDTH
     import transformers
 
-    folder = hub_folder(*HUB_FILES[settings.backbone])
+    folder = pretrained(settings.backbone)
     kind: Any = transformers.Dinov2Model if settings.backbone == "dinov2-small" else transformers.SiglipVisionModel
     with quietly():
         config = kind.config_class.from_pretrained(folder)

@@ -11,7 +11,6 @@ from typer import Argument, Option, echo
 from veilcap.data import downloads
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.files import PathLike, Paths, as_paths, write_bytes
-from veilcap.hub import hub_folder
 from veilcap.machine import peak_megabytes
 from veilcap.progress import log
 from veilcap.regions import detectors
@@ -126,7 +125,7 @@ def publish_command(
 
 def fetch(what: str | Iterable[str] = tuple(MEGABYTES)) -> None:
     """Download data sets and pretrained models into the cache, for work offline."""
-    from veilcap.models.backbones import HUB_FILES
+    from veilcap.models.backbones import pretrained
 
     names = [what] if isinstance(what, str) else list(what)
     for name in names:
@@ -135,8 +134,8 @@ def fetch(what: str | Iterable[str] = tuple(MEGABYTES)) -> None:
     log.info("To download, unless it is there already: %s", ", ".join(f"{name} {MEGABYTES[name]} MB" for name in names))
     for name in names:
         if name == "models":
-            for backbone in MODEL_MEGABYTES.keys() & HUB_FILES.keys():
-                hub_folder(*HUB_FILES[backbone])
+            for backbone in MODEL_MEGABYTES.keys() - {"people"}:
+                pretrained(backbone)
             detectors.find(np.zeros((64, 64, 3), np.uint8), ("faces", "people"))
             log.info("models: ready")
         else:
