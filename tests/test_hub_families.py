@@ -5,6 +5,7 @@ import pytest
 import torch
 import transformers as hf
 from PIL import Image
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import veilcap
@@ -115,3 +116,23 @@ def test_a_cloak_is_judged_by_what_its_own_users_get(family, tmp_path):
 def test_a_processor_that_an_attack_cannot_follow_is_refused(tmp_path, settings):
     with pytest.raises(veilcap.VeilcapError, match="cannot follow"):
         load_victim(saved(tmp_path, git()[0], hf.CLIPImageProcessor(**settings), tokenizer()), "cpu")
+
+
+def test_missing_or_damaged_weights_are_refused(tmp_path):
+    path = saved(tmp_path, *blip()) / "model.safetensors"
+    save_file({name: each.clone() for name, each in load_file(path).items() if "crossattention" not in name}, path)
+    with pytest.raises(veilcap.VeilcapError, match=r"lack 10 of the model's tensors, such as \S+crossattention"):
+        load_victim(tmp_path, "cpu")
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(veilcap.VeilcapError, match="could not be loaded"):
+        load_victim(tmp_path, "cpu")
+
+
+def test_weights_in_torchs_own_file_load_as_tensors_and_as_nothing_else(tmp_path):
+    model, *others = vit_gpt2()
+    (saved(tmp_path, model, *others) / "model.safetensors").unlink()
+    torch.save(model.state_dict(), tmp_path / "pytorch_model.bin")
+    assert torch.equal(load_victim(tmp_path, "cpu").model.decoder.lm_head.weight, model.decoder.lm_head.weight)
+    torch.save({"photo": Photo(PHOTO)}, tmp_path / "pytorch_model.bin")
+    with pytest.raises(veilcap.VeilcapError, match="could not be loaded: Weights only"):
+        load_victim(tmp_path, "cpu")

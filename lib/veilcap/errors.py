@@ -42,6 +42,11 @@ class VeilcapWarning(UserWarning):
     """The work was done, and there is something that the user should know."""
 
 
+def cause(error: Exception) -> str:
+    """Another library's error, in one line."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
 def check_format(name: object, found: int, known: int) -> None:
     """Refuse a file whose format is later than the one that this release writes."""
     if found > known:

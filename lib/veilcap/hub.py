@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
-from veilcap.errors import VeilcapError
+from veilcap.errors import VeilcapError, cause
 
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # the colours' means and deviations that most of them expect
 # A checkpoint leaves its frozen backbone out, so that backbone must never change.
@@ -46,8 +46,6 @@ def hub_folder(repository: str, files: Sequence[str]) -> Path:
             try:
                 path = hf_hub_download(repository, name, revision=COMMITS.get(repository))
             except Exception as error:  # the hub's client raises its own errors and those of its HTTP library
-                cause = str(error).strip().splitlines()[0] if str(error).strip() else type(error).__name__
-                raise VeilcapError(
-                    f"{repository}: could not fetch {name} from the Hugging Face hub: {cause}"
-                ) from error
+                failed = f"{repository}: could not fetch {name} from the Hugging Face hub"
+                raise VeilcapError(f"{failed}: {cause(error)}") from error
     return Path(str(path)).parent

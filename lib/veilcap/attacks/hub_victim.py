@@ -11,7 +11,7 @@ from torchvision.transforms import Normalize
 
 from veilcap.attacks.channels import Canvas
 from veilcap.attacks.victims import Tokens, Victim
-from veilcap.errors import UsageError, VeilcapError
+from veilcap.errors import UsageError, VeilcapError, cause
 from veilcap.hub import quietly
 from veilcap.photos import Photo
 
@@ -30,15 +30,19 @@ class HubVictim(Victim):
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
+        load: Any = AutoModelForImageTextToText.from_pretrained
         try:
             with quietly():
-                network = AutoModelForImageTextToText.from_pretrained(name, dtype=torch.float32, use_safetensors=True)
+                network, loading = load(name, dtype=torch.float32, weights_only=True, output_loading_info=True)
                 self.plain = PLAIN.get(network.config.model_type, "")
                 self.processor = (AutoImageProcessor if self.plain else AutoProcessor).from_pretrained(name)
                 self.tokenizer: Any = getattr(self.processor, "tokenizer", None) or AutoTokenizer.from_pretrained(name)
         except (OSError, ValueError) as error:
-            cause = str(error).strip().splitlines()[0]
-            raise UsageError(f"{name}: no checkpoint, nor an image-to-text model on the hub: {cause}") from error
+            raise UsageError(f"{name}: no checkpoint, nor an image-to-text model on the hub: {cause(error)}") from error
+        except Exception as error:  # of a damaged file, or of a library that its tokeniser needs
+            raise VeilcapError(f"{name}: could not be loaded: {cause(error)}") from error
+        if missing := sorted(key for key in loading["missing_keys"] if ".pooler." not in key):  # which no decoder reads
+            raise VeilcapError(f"{name}: its files lack {len(missing)} of the model's tensors, such as {missing[0]}")
         self.network: Any = network
         self.model = self.network.to(device).eval().requires_grad_(False)
         try:

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from veilcap.errors import VeilcapError
+from veilcap.errors import VeilcapError, cause
 from veilcap.hub import COMMITS, IMAGENET, quietly
 from veilcap.regions.boxes import Box
 
@@ -45,4 +45,4 @@ def _model() -> Any:
         with quietly():
             return DetrForObjectDetection.from_pretrained(MODEL, revision=COMMITS[MODEL]).eval()
     except OSError as error:
-        raise VeilcapError(f"cannot get the people detector, {MODEL}: {str(error).splitlines()[0]}") from error
+        raise VeilcapError(f"cannot get the people detector, {MODEL}: {cause(error)}") from error

@@ -12,7 +12,7 @@ from cryptography.hazmat.primitives import serialization
 from pyrage import DecryptError, IdentityError, RecipientError, decrypt, encrypt, passphrase, ssh, x25519
 
 from veilcap.encryption.aes import KEY_BYTES, derive
-from veilcap.errors import AlreadyExists, UsageError, WrongKey, check_format
+from veilcap.errors import AlreadyExists, UsageError, WrongKey, cause, check_format
 from veilcap.files import PathLike, Paths, write_bytes
 from veilcap.tool.formats.container import damaged
 
@@ -101,7 +101,7 @@ class Keyring:
             return passphrase.decrypt(sealed, self.phrase) if self.phrase else decrypt(sealed, identities)
         except (DecryptError, OSError) as error:
             if str(error) not in ("No matching keys found", "Decryption failed"):
-                raise damaged(name, f"its encrypted part does not open ({str(error).splitlines()[0]})") from None
+                raise damaged(name, f"its encrypted part does not open ({cause(error)})") from None
             needed = "passphrase" if b"\n-> scrypt " in sealed[:40] else "key"
             raise WrongKey(f"{name}: wrong key: it was protected with a {needed} that was not given") from None
 
