@@ -1,18 +1,25 @@
 """Cloaks for an unseen captioner, and cloaks that outlast sharing."""
 
 import random
+from itertools import permutations
 
 import numpy as np
 import pytest
+import torch
+from elsewhere import second_device
 from PIL import Image
 from test_running import command
 
 import veilcap
-from veilcap.attacks.channels import random_sharing, with_noise
+from veilcap.attacks import transfer
+from veilcap.attacks.channels import Canvas, random_sharing, with_noise
 from veilcap.attacks.transfer import SIZE, Aim, about
+from veilcap.attacks.wordlists import meaningful
 from veilcap.data.samples import sample
 from veilcap.errors import UsageError, VeilcapError
+from veilcap.photos import Photo
 from veilcap.tool import cloaking
+from veilcap.tool.wishes import Wish
 
 
 def small(name, size=(240, 160)):
@@ -28,6 +35,8 @@ def small(name, size=(240, 160)):
         ("a tall building", "building"),
         ("a close up of a pizza", "pizza"),
         ("a group of zebras", "zebras"),
+        ("a bus full of people", "bus"),
+        ("a dog out of the water", "dog"),
         ("The image shows a cat in front of a door", "cat"),
     ],
 )
@@ -45,9 +54,33 @@ def test_an_aim_goes_by_meaning():
         about("this is a photo")
 
 
-def test_a_captioner_that_was_in_no_loop_loses_the_subject_and_noise_does_not_do_that():
+@pytest.mark.parametrize("pair", ["butterfly butterflies", "mouse mice", "wolf wolves", "bench benches", "fox foxes"])
+def test_a_hidden_word_is_hidden_in_both_numbers(pair):
+    for word, other in permutations(pair.split()):
+        wish = Wish(None, (), word, False, True, None)
+        assert not wish.aim(None, 3).met(f"the {other}") and not wish.goal().met(f"the {other}")
+        assert Wish(None, (), word, False, False, None).goal().met(f"the {other}")
+
+
+def test_a_caption_that_says_the_same_in_other_words_or_says_nothing_meets_no_aim():
+    assert not Aim().given("A dog is jumping.").met("A puppy leaps.")
+    assert not Aim(hidden=("dog",)).met("") and Aim(hidden=("man",)).met("Horses with manes.")
+    assert Wish(None, "dog", (), False, True, None).aim(None, 3).met("A puppy.")
+
+
+def test_each_of_several_hidden_subjects_is_aimed_at():
+    canvas = Canvas(Photo(small("cat")), SIZE, torch.device("cpu"))
+    cat, man, both = (
+        transfer._wanted("siglip-base", Wish(None, (), words, False, False, None).aim(None, 3), canvas).pooled
+        for words in ("cat", "man", "cat man")
+    )
+    assert torch.allclose(both, (cat + man) / 2, atol=1e-5) and not torch.allclose(cat, man, atol=1e-2)
+
+
+def test_a_captioner_on_one_of_the_encoders_loses_the_subject_and_noise_does_not_do_that():
     pixels, reader = small("cat"), veilcap.load_captioner("default", "cpu")
-    cloaked = veilcap.cloak(pixels, hide="cat", transfer=True, model=reader, steps=15)
+    with pytest.warns(veilcap.VeilcapWarning, match="shows nothing of other captioners"):
+        cloaked = veilcap.cloak(pixels, hide="cat", transfer=True, model=reader, steps=15)
     assert cloaked.met and cloaked.checked and cloaked.psnr >= 28
     assert np.abs(cloaked.photo.rgb.astype(int) - pixels).max() == 16
     assert "cat" in veilcap.caption(with_noise(pixels, cloaked.photo.rgb, SIZE), reader).split()
@@ -73,10 +106,25 @@ def test_the_command_says_who_checked_and_claims_no_more(tmp_path, monkeypatch, 
     assert f"sat, after:  {veilcap.caption(tmp_path / 'out/a.jpg', 'sat')}" in printed
 
 
+def test_a_word_that_the_judge_never_said_is_not_checked():
+    said = meaningful(veilcap.caption(small("coffee"), "ort"))[0]
+    with pytest.warns(veilcap.VeilcapWarning, match="'zebra' is not checked") as caught:
+        veilcap.cloak(small("coffee"), hide=[said, "zebra"], transfer=True, model="ort", steps=1, similar_words=False)
+    assert len(caught) == 1
+
+
+def test_the_command_names_the_subject_before_the_work(tmp_path, monkeypatch, capsys):
+    (tmp_path / "a.png").write_text("no picture")
+    flags = "--transfer", "--say", "a zebra in a field", "--model", "ort"
+    assert command(monkeypatch, "cloak", tmp_path / "a.png", "-o", tmp_path / "out", *flags) == 1
+    assert capsys.readouterr().out.startswith("to be named: zebra\n")
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        ({"like": "b.png"}, "--like needs --transfer"),
+        ({"like": sample("cat").path}, "--like needs --transfer"),
+        ({"hide": "dog.", "transfer": True}, "one lower-case word"),
         ({"like": sample("cat").path, "hide": "man", "transfer": True}, "choose one goal"),
         ({"like": "b.png", "transfer": True}, "b.png: no such file"),
         ({"add": "cat dog", "transfer": True, "model": "ort"}, "the one subject"),
@@ -95,6 +143,33 @@ def test_a_jpeg_is_refused_where_it_would_lose_something(tmp_path):
     with pytest.raises(VeilcapError, match="a JPEG would destroy"):
         veilcap.cloak(pixels, tmp_path / "a.jpg", scramble=True, model="ort", survive="sharing")
     assert not list(tmp_path.iterdir())
+
+
+def test_the_search_looks_at_the_jpeg_that_will_be_written(tmp_path, monkeypatch):
+    def seen(canvas, change, pixels, channel):
+        looks.append(pixels)
+        return real(canvas, change, pixels, channel)
+
+    looks, real, victim = [], Canvas.seen, veilcap.load_captioner("sat", "cpu")
+    monkeypatch.setattr(Canvas, "seen", seen)
+    said = meaningful(veilcap.caption(small("coffee"), victim))[0]
+    cloaked = veilcap.cloak(small("coffee"), tmp_path / "a.jpg", hide=said, model=victim, survive="sharing")
+    assert cloaked.met and cloaked.steps and np.array_equal(looks[-1], Image.open(tmp_path / "a.jpg"))
+
+
+def test_a_jpeg_that_met_the_goal_already_is_not_called_cloaked(tmp_path, monkeypatch, capsys):
+    Image.fromarray(small("coffee")).save(photo := tmp_path / "a.png")
+    flags = "--hide", "snowboard", "--survive", "sharing", "--model", "sat"
+    assert command(monkeypatch, "cloak", photo, "-o", tmp_path / "b.jpg", *flags) == 0
+    assert "0 cloaked, 1 needed no change" in capsys.readouterr().out
+
+
+def test_it_runs_on_a_second_device():
+    photo, aim = Photo(small("cat")), Aim(hidden=("cat",))
+    with second_device() as device:
+        there = transfer.transfer(photo, aim, device, steps=3, sharing=True)
+    transfer.encoder.cache_clear()
+    assert 0 < np.abs(there.astype(int) - photo.rgb).max() <= 16
 
 
 def test_random_sharing_covers_what_sites_do():

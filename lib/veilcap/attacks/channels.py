@@ -14,7 +14,7 @@ from PIL import Image
 from torch import Tensor
 
 from veilcap.models.encoder import photo_image, resize, to_image
-from veilcap.photos import Photo
+from veilcap.photos import Photo, encode_jpeg, read_photo
 
 LUMA = (0.299, 0.587, 0.114)
 
@@ -78,8 +78,10 @@ class Canvas:
     photo to a square of `size` or, with `shorter`, scales its shorter side to that and crops the centre.
     """
 
-    def __init__(self, photo: Photo, size: int, device: torch.device, planes: bool = False, shorter: int = 0) -> None:
-        self.photo, self.pixels, self.size, self.device = photo, photo.rgb, size, device
+    def __init__(
+        self, photo: Photo, size: int, device: torch.device, planes: bool = False, shorter: int = 0, jpeg: bool = False
+    ) -> None:
+        self.photo, self.pixels, self.size, self.device, self.jpeg = photo, photo.rgb, size, device, jpeg
         self.height, self.width = self.pixels.shape[:2]
         self.frame = [shorter * side // min(self.height, self.width) or size for side in (self.height, self.width)]
         self.shape = (3, min(self.height, self.frame[0]), min(self.width, self.frame[1]))
@@ -105,6 +107,10 @@ class Canvas:
             levels += self.pixels[..., colour]
             np.copyto(pixels[..., colour], levels.clip(0, 255, out=levels), casting="unsafe", where=self.free)
         return pixels
+
+    def saved(self, pixels: np.ndarray) -> np.ndarray:
+        """What the file gives back of these pixels, which for a PNG is all."""
+        return read_photo("", content=encode_jpeg(Photo(pixels))).rgb if self.jpeg else pixels
 
     def shared(self, pixels: np.ndarray, channel: Channel) -> Photo:
         return self.photo.with_outside(pixels) if channel == SAVED else Photo(channel(pixels))

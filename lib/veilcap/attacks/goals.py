@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from veilcap.attacks.victims import Victim
-from veilcap.attacks.wordlists import meaningful
+from veilcap.attacks.wordlists import check_keyword, meaningful
 from veilcap.data.vocabulary import words
 from veilcap.devices import beside
 from veilcap.errors import UsageError
@@ -273,6 +273,4 @@ def _without(scores: Tensor, tokens: list[int]) -> Tensor:
 
 def _check_words(some: tuple[str, ...], victim: Victim) -> None:
     for word in some:
-        if words(word) != [word]:
-            raise UsageError(f"a keyword is one lower-case word, and {word!r} is not")
-        victim.tokenise(word)
+        victim.tokenise(check_keyword(word))

@@ -76,15 +76,21 @@ class Attempt:
 
 
 def attack(
-    victim: Victim, photos: Sequence[Photo], goals: Sequence[Goal], settings: AttackSettings, loss: Loss | None = None
+    victim: Victim,
+    photos: Sequence[Photo],
+    goals: Sequence[Goal],
+    settings: AttackSettings,
+    loss: Loss | None = None,
+    jpeg: bool = False,
 ) -> list[Attempt]:
     """Attack a batch of photos of any sizes, each with its own goal. Only rounding depends on the batch.
 
-    `loss` takes the place of the goals' own. The paper's method still adds its penalty on the change.
+    `loss` takes the place of the goals' own. The paper's method still adds its penalty on the change. With `jpeg`,
+    ours looks for a change that holds once it is saved as one.
     """
     for goal in goals:
         goal.check(victim)
-    canvases = [Canvas(photo, victim.size, victim.device, victim.reads_planes, victim.shorter) for photo in photos]
+    canvases = [Canvas(each, victim.size, victim.device, victim.reads_planes, victim.shorter, jpeg) for each in photos]
     with evaluating(victim.model), torch.enable_grad():
         with torch.no_grad():
             memory = victim.encode(stacked([canvas.clean for canvas in canvases]))
@@ -152,7 +158,7 @@ def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], set
 def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings: AttackSettings) -> None:
     """Really decode each photo after the channel, and leave in its search the verdict, the loss and the gradient."""
     changes = [search.change.clone().requires_grad_() for search in searches]
-    images = [s.canvas.seen(change, s.pixels, channel) for s, change in zip(searches, changes, strict=True)]
+    images = [s.canvas.seen(change, s.saved, channel) for s, change in zip(searches, changes, strict=True)]
     memory = victim.encode(stacked(images))
     own = victim.generate(memory.detach(), settings.beam)
     captions = [search.attempt.goal.script(victim) or tokens for search, tokens in zip(searches, own, strict=True)]
@@ -160,7 +166,7 @@ def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings:
     for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
         goal, said = search.attempt.goal, victim.text(tokens)
         if goal.met(said) and (channel == SAVED or settings.survive != "sharing"):  # those leave room to spare
-            others = second_opinions(victim, search.canvas.shared(search.pixels, channel), settings.beam)
+            others = second_opinions(victim, search.canvas.shared(search.saved, channel), settings.beam)
             said = next((other for other in others if not goal.met(other)), said)
         search.met, search.said = goal.met(said), said
         if not search.met:
@@ -186,7 +192,8 @@ class _Search:
 
     def __init__(self, canvas: Canvas, attempt: Attempt, settings: AttackSettings) -> None:
         self.canvas, self.attempt, self.settings = canvas, attempt, settings
-        self.change, self.pixels = torch.zeros(canvas.shape, device=canvas.device), canvas.pixels
+        self.change = torch.zeros(canvas.shape, device=canvas.device)
+        self.pixels, self.saved = canvas.pixels, canvas.saved(canvas.pixels)
         self.velocity = torch.zeros_like(self.change)
         self.smallest = math.inf  # the size of the smallest change that met the goal
         self.last_step = settings.steps
@@ -213,6 +220,7 @@ class _Search:
         largest = min(0.9 * self.smallest, LARGEST_SHARED if settings.survive == "sharing" else math.inf)
         self.change *= min(1, largest / max(_rms(self.change), 1e-30))
         self.pixels = self.canvas.painted(self.change)
+        self.saved = self.canvas.saved(self.pixels)
         return True
 
 

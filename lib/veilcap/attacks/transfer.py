@@ -26,38 +26,43 @@ from veilcap.models.siglip import SiglipText
 from veilcap.photos import Photo
 from veilcap.progress import track
 
+ENCODERS = (*SIGLIPS, "dinov2-small")
 SIZE = 320  # of the change: a crop of half its area is then about what an encoder reads
 STRIDE, MOMENTUM = 0.3, 0.6  # the first step's root mean square, as a share of the bound
 FILL = 0.625  # the most for the whole change's, likewise: with a bound of 16 the PSNR stays above 28 dB
 VAGUE = {*similar("white"), "large", "small", "young", "image", "photo", "picture", "see", "shows", "taken", "we"}
 NOUNS = {"building", "ceiling", "clothing", "drawing", "king", "painting", "ring", "swing", "wedding", "wing"}
+_SOME_OF = re.compile(r"^(an? |the )?(\S+ )?(?!(full|made|out|outside|inside|ahead) )\S+ of ")  # as in "a close up of"
 
 
 @dataclass(frozen=True)
 class Aim:
     """What the photo should seem to show: `toward` a sentence or a picture, or else anything but itself.
 
-    It is met by a caption that has one of the `named` words and none of the `hidden` ones.
+    It is met by a caption that has one of the `named` words and none of the `hidden` ones. If those are of several
+    subjects, `groups` has the words of each.
     """
 
     toward: str | Photo = ""
     named: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
+    groups: tuple[tuple[str, ...], ...] = ()
 
     def given(self, clean: str) -> "Aim":
         """With nothing to name or hide, it is to scramble this caption."""
         if self.named or self.hidden:
             return self
-        return replace(self, hidden=tuple(sorted({*words(clean)} - MEANINGLESS - VAGUE)))
+        said = {*words(clean)} - MEANINGLESS - VAGUE
+        return replace(self, hidden=tuple(sorted({other for word in said for other in similar(word)})))
 
     def met(self, caption: str) -> bool:
         said = set(words(caption))
-        return bool(not self.named or said & with_plurals(self.named)) and not said & with_plurals(self.hidden)
+        return bool(said & with_plurals(self.named) if self.named else said) and not said & with_plurals(self.hidden)
 
 
 def about(sentence: str, like: Photo | None = None) -> Aim:
     """The aim of having the sentence's subject named: the word of its first phrase that SigLIP finds nearest to it."""
-    text = re.sub(r"^(an? |the )?(\S+ ){1,2}of ", "", " ".join(words(sentence)))  # as in "a close up of"
+    text = _SOME_OF.sub("", " ".join(words(sentence)))
     runs = groupby((word for word in text.split() if word not in VAGUE), MEANINGLESS.__contains__)
     if not (phrase := next((list(run) for empty, run in runs if not empty), None)):
         raise UsageError(f"the sentence {sentence!r} names no subject")
@@ -71,7 +76,7 @@ def transfer(
 ) -> np.ndarray:
     """The cloaked pixels. Each step reads one random crop with one encoder, after a random sharing if `sharing`."""
     canvas, lots, steps = Canvas(photo, SIZE, device), random.Random(0), steps or steps_for(aim)
-    names = SIGLIPS if isinstance(aim.toward, str) and aim.toward else (*SIGLIPS, "dinov2-small")  # it has no text half
+    names = SIGLIPS if isinstance(aim.toward, str) and aim.toward else ENCODERS  # DINOv2 has no text half
     members = [(encoder(name, device), _wanted(name, aim, canvas)) for name in names]
     change, velocity, spread = (torch.zeros(canvas.shape, device=device) for _ in range(3))
     shown = [min(side, 2 * SIZE) for side in (canvas.height, canvas.width)]
@@ -136,8 +141,10 @@ def _wanted(name: str, aim: Aim, canvas: Canvas) -> _Wanted:
         return _Wanted(torch.stack(wanted).mean(0) - common / 2)
     own = _read(encoder(name, device), resize(canvas.clean[None], 224, 224))
     if aim.hidden and name in SIGLIPS:
-        named = _texts(name).vectors([f"a photo of a {word}." for word in aim.hidden]).to(device)
-        return _Wanted(-0.2 * own[0] - (100 * named @ own[0]).softmax(0) @ named, own[1:], -0.2)
+        texts = ([f"a photo of a {word}." for word in group] for group in aim.groups or [aim.hidden])
+        groups = (_texts(name).vectors(each).to(device) for each in texts)
+        subjects = torch.stack([(100 * named @ own[0]).softmax(0) @ named for named in groups])  # by the aptest words
+        return _Wanted(-0.2 * own[0] - subjects.mean(0), own[1:], -0.2)
     return _Wanted(-own[0], own[1:], -1)
 
 

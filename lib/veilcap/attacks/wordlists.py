@@ -1,12 +1,15 @@
 """Our versions of paper 2's two word lists: the meaningless filter (Table A.7) and similarity spaces (Table A.8)."""
 
-from collections.abc import Iterable
+from collections.abc import Collection
 from pathlib import Path
 
 from veilcap.data.vocabulary import words
+from veilcap.errors import UsageError
 from veilcap.tabular import read_text
 
 MEANINGLESS = frozenset(Path(__file__).with_name("meaningless.txt").read_text("utf-8").split())
+_PLURALS = {"": "s", "s": "ses", "x": "xes", "h": "hes", "o": "oes", "y": "ies", "f": "ves", "fe": "ves"}
+_PLURALS |= {"man": "men", "mouse": "mice", "foot": "feet", "tooth": "teeth"}
 
 
 def meaningful(text: str) -> list[str]:
@@ -14,10 +17,16 @@ def meaningful(text: str) -> list[str]:
     return list(dict.fromkeys(word for word in words(text) if word not in MEANINGLESS))
 
 
-def with_plurals(some: Iterable[str]) -> set[str]:
-    """The words in both numbers, by the regular endings."""
-    stems = {stem for word in some for stem in (word, word.removesuffix("s"))}
-    return {form for stem in stems for form in (stem, f"{stem}s", f"{stem}es")} - MEANINGLESS | set(some)
+def with_plurals(some: Collection[str]) -> set[str]:
+    """The words in both numbers, by their endings. Among them are some that are no words, which nobody says."""
+    swaps = [*_PLURALS.items(), *((many, one) for one, many in _PLURALS.items())]
+    return {word.removesuffix(a) + b for a, b in swaps for word in some if word.endswith(a)} - MEANINGLESS | set(some)
+
+
+def check_keyword(word: str) -> str:
+    if words(word) != [word]:
+        raise UsageError(f"a keyword is one lower-case word, and {word!r} is not")
+    return word
 
 
 def similar(word: str, more: Path | None = None) -> list[str]:

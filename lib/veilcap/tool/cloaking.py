@@ -1,8 +1,6 @@
 """`cloak`, for one photo and for files and folders."""
 
 import io
-import math
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -30,17 +28,16 @@ if TYPE_CHECKING:  # torch is imported only once there is work for it
     from veilcap.attacks.victims import Victim
     from veilcap.models.captioner import Captioner
 
-Words = str | Iterable[str]
 READERS = ("HuggingFaceTB/SmolVLM-256M-Instruct", "dual-stream")  # outside the ensemble; the first one is the judge
 _VERDICTS = {
     "cloaked": "goal met: PSNR {done.psnr:.1f} dB, at step {done.steps}",
-    "needed no change": "goal met already: the picture is unchanged",
+    "needed no change": "goal met already: no cloak was added",
     "missed": "goal MISSED at step {done.steps}: this file does not hold the cloak; try more --steps, with --force",
 }
 _TRANSFER_VERDICTS = {
     "cloaked": "goal met for {judge}; no other captioner is vouched for. PSNR {done.psnr:.1f} dB",
     "not checked": "NOT CHECKED: {judge} met the goal without the cloak, so it shows nothing. PSNR {done.psnr:.1f} dB",
-    "missed": "goal MISSED for {judge}, at PSNR {done.psnr:.1f} dB; try a higher --strength, with --force",
+    "missed": "goal MISSED for {judge}, at PSNR {done.psnr:.1f} dB; try more --steps or --strength, with --force",
 }
 
 
@@ -71,8 +68,8 @@ def cloak(
     output: PathLike | None = None,
     *,
     say: str | None = None,
-    add: Words = (),
-    hide: Words = (),
+    add: str | Iterable[str] = (),
+    hide: str | Iterable[str] = (),
     scramble: bool = False,
     model: "PathLike | Captioner | Victim" = "default",
     survive: str | None = None,
@@ -101,24 +98,23 @@ def cloak(
     from veilcap.attacks.optimisers import AttackSettings
     from veilcap.attacks.victims import second_opinions
     from veilcap.evaluation.attacks import psnr
+    from veilcap.tool.wishes import Wish
 
-    settings, suffix = (
-        AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or ""),
-        _suffix(format, output),
-    )
-    if suffix == ".jpg" and not (survive or transfer):
+    settings = AttackSettings(method, steps or 0, beam, bound=bound, survive=survive or "")
+    if (suffix := _suffix(format, output)) == ".jpg" and not (survive or transfer):
         raise UsageError("this cloak would not outlast a JPEG: name a .png file, or add --survive sharing")
-    if (like is not None and not transfer) or (transfer and method != "margin"):
-        raise UsageError("--like needs --transfer, which has a method of its own")
-    if isinstance(like, PathLike) and not Path(like).is_file():
-        raise UsageError(f"{like}: no such file")
-    goal: Any = _goal(say, add, hide, scramble, similar_words, like is not None)
+    if transfer and method != "margin":
+        raise UsageError("--transfer has a method of its own: leave out --method")
+    wish = Wish(say, add, hide, scramble, similar_words, like)
+    goal: Any = None if transfer else wish.goal()
     destination = destination_for(photo, output, force, similar_words, like, suffix=suffix)
     name, dropped, photo = name_of(photo), ("encrypted original",) if seam_in(photo) else (), _opened(photo, suffix)
     victim, readers = _captioners(model, transfer, device)
-    goal = _aim(goal, like, victim, beam) if transfer else goal
+    goal = goal or wish.aim(victim, beam)
     before = victim.read([photo], beam)[0]
-    pixels, taken = _changed(photo, before, goal, victim, settings, steps)
+    if transfer:
+        _warn_of_blind_spots(name, goal, victim, before)
+    pixels, taken = _changed(photo, before, goal, victim, settings, steps, suffix == ".jpg")
     encode = encode_jpeg if suffix == ".jpg" else encode_png
     content = encode(photo.with_outside(pixels))
     if destination:
@@ -167,21 +163,26 @@ def cloak_command(
     if similar and no_similar:
         raise UsageError("give --similar or --no-similar, not both")
     check_limits(steps=steps, beam=beam, bound=bound)
-    wish: dict[str, Any] = {"say": say, "add": add or (), "hide": hide or (), "scramble": scramble}
-    goal = _goal(**wish, similar_words=(groups := similar or not no_similar), like=like is not None)
+    from veilcap.tool.wishes import Wish
+
+    goals: dict[str, Any] = {"say": say, "add": add or (), "hide": hide or (), "scramble": scramble, "like": like}
+    wish = Wish(**goals, similars=(groups := similar or not no_similar))
     files, tally = list_photos(photos, recursive, output), Counter[str]()
     destinations = plan(files, output, force, similar, like, suffix=_suffix(format, output))
     judge, verdicts = READERS[0] if model == "default" else model, _TRANSFER_VERDICTS if transfer else _VERDICTS
-    loaded = model if transfer and model == "default" else _captioners(model, transfer, device)[0]
-    task = partial(cloak, **wish, model=loaded, similar_words=groups, beam=beam, transfer=transfer, like=like)
+    victim = _captioners(model, transfer, device)[0]
+    loaded = model if transfer and model == "default" else victim  # by its name, a judge brings the other readers
+    task = partial(cloak, **goals, model=loaded, similar_words=groups, beam=beam, transfer=transfer)
     task = partial(task, survive=survive, method=method, steps=steps, bound=bound, format=format, device=device)
     if hide:
-        print(f"hiding: {', '.join(dict.fromkeys(_keywords(hide) + getattr(goal, 'similar', ())))}")
+        print(f"hiding: {', '.join(wish.hidden)}", flush=True)
+    elif transfer and not scramble:
+        print(f"to be named: {' or '.join(wish.aim(victim, beam).named)}", flush=True)
     for outcome in run({file: partial(task, file, to) for file, to in destinations.items()}, "cloak"):
         if (done := outcome.value) is None:
             tally["failed"] += 1
             continue
-        idle = not done.checked if transfer else not done.steps and done.psnr == math.inf
+        idle = not done.checked if transfer else not done.steps
         kind = list(verdicts)[idle] if done.met else "missed"
         tally[kind] += 1
         print(f"{outcome.photo} -> {done.path}\n  before: {done.before}\n  after:  {done.after}")
@@ -189,8 +190,6 @@ def cloak_command(
             print(f"  after {'JPEG' if survive == 'jpeg' else survive}: {said}")
         for name, (before, after) in done.others.items():
             print(f"  {name}, before: {before}\n  {name}, after:  {after}")
-        if done.subject:
-            print(f"  to be named: {' or '.join(done.subject)}")
         print("  " + verdicts[kind].format(done=done, judge=judge), flush=True)
     print(", ".join(f"{tally[kind]} {kind}" for kind in (*verdicts, "failed")))
     raise Exit(int(tally["missed"] + tally["failed"] > 0))
@@ -230,7 +229,13 @@ def _readers(names: tuple[str, ...], device: str) -> tuple["Victim", dict[str, "
 
 
 def _changed(
-    photo: Photo, before: str, goal: "Goal | Aim", victim: "Victim", settings: "AttackSettings", steps: int | None
+    photo: Photo,
+    before: str,
+    goal: "Goal | Aim",
+    victim: "Victim",
+    settings: "AttackSettings",
+    steps: int | None,
+    jpeg: bool,
 ) -> tuple[np.ndarray, int]:
     from veilcap.attacks.optimisers import attack
     from veilcap.attacks.transfer import Aim, steps_for, transfer
@@ -241,46 +246,19 @@ def _changed(
     goal.check(victim)
     if goal.given(before).met(before) and not settings.survive:  # the paper's method would go on regardless
         return photo.rgb, 0
-    (attempt,) = attack(victim, [photo], [goal], settings)
+    (attempt,) = attack(victim, [photo], [goal], settings, jpeg=jpeg)
     return attempt.pixels, attempt.steps
 
 
-def _aim(goal: "Goal", like: Source | None, judge: "Victim", beam: int) -> "Aim":
-    """The goal by its meaning. A photo to be like has the subject that the judge finds in it, unless one is given."""
-    from veilcap.attacks.goals import Hide
-    from veilcap.attacks.transfer import Aim, about
+def _warn_of_blind_spots(name: str, aim: "Aim", judge: "Victim", before: str) -> None:
+    """Where a judge's word on a transfer cloak says less than it seems to."""
+    from veilcap.attacks.transfer import ENCODERS, Aim
+    from veilcap.attacks.victims import OwnVictim
 
-    if isinstance(goal, Hide):
-        return Aim(hidden=goal.keywords + goal.similar)
-    target, sentence = None if like is None else open_photo(like), getattr(goal, "sentence", None)
-    if added := getattr(goal, "keywords", ()):
-        if added[1:]:
-            raise UsageError("with --transfer, --add names the one subject to plant")
-        return Aim(target or sentence or added[0], added)
-    if target and not sentence:
-        sentence = judge.read([target], beam)[0]
-    return Aim() if sentence is None else about(sentence, target)
-
-
-def _goal(
-    say: str | None, add: Words, hide: Words, scramble: bool, similar_words: bool | PathLike, like: bool
-) -> "Goal":
-    from veilcap.attacks.goals import Add, Embed, Hide, Say, Scramble
-    from veilcap.attacks.wordlists import similar
-
-    added, hidden = _keywords(add), _keywords(hide)
-    if (say is not None or bool(added) or like) + bool(hidden) + scramble != 1:
-        raise UsageError("choose one goal: --say (with or without --add), --add, --hide, --scramble or --like")
-    more = None if isinstance(similar_words, bool) else Path(similar_words)
-    if more and not (hidden and more.is_file()):
-        raise UsageError(f"{more}: no such file" if hidden else "similar words are only for --hide")
-    if hidden:
-        return Hide(hidden, tuple(other for word in hidden if similar_words for other in similar(word, more)[1:]))
-    if say is None:
-        return Add(added) if added else Scramble()
-    return Embed(say, added) if added else Say(say)
-
-
-def _keywords(given: Words) -> tuple[str, ...]:
-    text = unicodedata.normalize("NFC", given if isinstance(given, str) else " ".join(given))
-    return tuple(dict.fromkeys(text.lower().replace(",", " ").split()))
+    if isinstance(judge, OwnVictim) and judge.captioner.settings.backbone in ENCODERS:
+        message = "the judge reads with an encoder that the cloak is made on, so it shows nothing of other captioners"
+        warnings.warn(message, VeilcapWarning, stacklevel=3)
+    for group in aim.groups if not aim.met(before) else ():
+        if Aim(hidden=group).met(before):
+            message = f"{name}: {group[0]!r} is not checked, as the judge did not name it without the cloak either"
+            warnings.warn(message, VeilcapWarning, stacklevel=3)
