@@ -75,9 +75,10 @@ def save(made: Any, stem: Path) -> list[Path]:
         contents = {"md": made.markdown().encode(), "tex": made.latex().encode()}
     else:
         photos = [image for axes in made.axes for image in axes.images if image.get_array().ndim == 3]
-        # Photos make files large. So they get fewer dots and levels in the PNG, and a palette each in the PDF.
+        # To keep files small, a plot's PNG gets a palette. Photos get fewer dots there, and a palette each in the PDF.
         made.savefig(drawn := io.BytesIO(), format="png", dpi=120 if photos else None)
-        Image.open(drawn).convert("RGB").point(lambda level: round(level / 5) * 5).save(png := io.BytesIO(), "PNG")
+        picture = Image.open(drawn).convert("RGB").point(lambda level: round(level / 5) * 5)
+        (picture if photos else picture.quantize()).save(png := io.BytesIO(), "PNG")
         for photo in photos:
             small = Image.fromarray(photo.to_rgba(photo.get_array(), bytes=True)).convert("RGB")
             small.thumbnail((320, 320))
