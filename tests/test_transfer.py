@@ -13,10 +13,14 @@ from test_running import command
 import veilcap
 from veilcap.attacks import transfer
 from veilcap.attacks.channels import Canvas, random_sharing, with_noise
+from veilcap.attacks.goals import Say
+from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.transfer import SIZE, Aim, about
+from veilcap.attacks.victims import load_victim
 from veilcap.attacks.wordlists import meaningful
 from veilcap.data.samples import sample
 from veilcap.errors import UsageError, VeilcapError
+from veilcap.evaluation.attacks import psnr
 from veilcap.photos import Photo
 from veilcap.tool import cloaking
 from veilcap.tool.wishes import Wish
@@ -162,6 +166,13 @@ def test_a_jpeg_that_met_the_goal_already_is_not_called_cloaked(tmp_path, monkey
     flags = "--hide", "snowboard", "--survive", "sharing", "--model", "sat"
     assert command(monkeypatch, "cloak", photo, "-o", tmp_path / "b.jpg", *flags) == 0
     assert "0 cloaked, 1 needed no change" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("size", [(100, 60), (600, 400)])
+def test_a_hard_sentence_may_use_all_of_32_decibels_at_any_size(size):
+    pixels, settings = small("coffee", size), AttackSettings(steps=4, stride=3.0, beam=1, survive="sharing")
+    (attempt,) = attack(load_victim("sat", "cpu"), [Photo(pixels)], [Say("snow the of dog a a")], settings)
+    assert 32 < psnr(pixels, attempt.pixels) < 32.2
 
 
 def test_it_runs_on_a_second_device():

@@ -13,6 +13,7 @@ from veilcap.attacks.channels import SAVED, SURVIVE, Canvas, Channel, random_sha
 from veilcap.attacks.goals import Goal, stutter_loss
 from veilcap.attacks.victims import Victim, second_opinions
 from veilcap.errors import UsageError, check_choices, check_limits
+from veilcap.evaluation.attacks import psnr
 from veilcap.models.captioner import evaluating
 from veilcap.models.encoder import resize, stacked
 from veilcap.photos import Photo
@@ -25,7 +26,7 @@ MOMENTUM = 0.65  # more saves few steps, and makes the change larger
 WARMUP = 25  # the steps over which the stride doubles: an easy goal is met in as few short steps as long ones
 JPEG_STRIDES = 3  # JPEG rounds a small step away
 SHARINGS = 5  # the random sharings in a row that a cloak must outlast, before the fixed ones
-LARGEST_SHARED = 6.3  # such a change's root mean square, in grey levels: 32 dB
+SHARED_PSNR = 32.1  # the lowest of such a cloak, at the photo's own size: scaling a change up weakens it by 2 dB
 
 
 @dataclass(frozen=True)
@@ -217,9 +218,11 @@ class _Search:
         stride = min(stride, self.smallest / 3)
         self.change = self.change - stride * self.velocity / max(_rms(self.velocity), 1e-30)
         self.change = self.change.clamp(-settings.bound, settings.bound)
-        largest = min(0.9 * self.smallest, LARGEST_SHARED if settings.survive == "sharing" else math.inf)
-        self.change *= min(1, largest / max(_rms(self.change), 1e-30))
+        self.change *= min(1, 0.9 * self.smallest / max(_rms(self.change), 1e-30))
         self.pixels = self.canvas.painted(self.change)
+        if settings.survive == "sharing" and (excess := SHARED_PSNR - psnr(self.canvas.pixels, self.pixels)) > 0:
+            self.change /= 10 ** (excess / 20)
+            self.pixels = self.canvas.painted(self.change)
         self.saved = self.canvas.saved(self.pixels)
         return True
 
