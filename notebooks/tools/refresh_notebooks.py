@@ -80,7 +80,7 @@ def _clean(output: NotebookNode, places: dict[str, str]) -> bool:
             picture.quantize().save(smaller := io.BytesIO(), "PNG")
             output.data["image/png"] = base64.b64encode(smaller.getvalue()).decode()
         else:
-            picture.save(smaller := io.BytesIO(), "JPEG", quality=80)
+            picture.save(smaller := io.BytesIO(), "JPEG", quality=80, progressive=True)
             del output.data["image/png"]
             output.data["image/jpeg"] = base64.b64encode(smaller.getvalue()).decode()
             if "image/png" in output.metadata:

@@ -75,13 +75,13 @@ def save(made: Any, stem: Path) -> list[Path]:
         contents = {"md": made.markdown().encode(), "tex": made.latex().encode()}
     else:
         photos = [image for axes in made.axes for image in axes.images if image.get_array().ndim == 3]
-        # To keep files small, a plot's PNG gets a palette. Photos get fewer dots there, and a palette each in the PDF.
+        # To keep files small, a plot's PNG gets a palette. Photos get fewer dots an inch, and a palette each in a PDF.
         made.savefig(drawn := io.BytesIO(), format="png", dpi=120 if photos else None)
         picture = Image.open(drawn).convert("RGB").point(lambda level: round(level / 5) * 5)
         (picture if photos else picture.quantize()).save(png := io.BytesIO(), "PNG")
         for photo in photos:
             small = Image.fromarray(photo.to_rgba(photo.get_array(), bytes=True)).convert("RGB")
-            small.thumbnail((320, 320))
+            small.thumbnail([min(320, 150 * photo.axes.bbox.size.max() / made.dpi)] * 2)
             photo.set(data=np.array(small.quantize().convert("RGB")), interpolation="none")
         made.savefig(pdf := io.BytesIO(), format="pdf", metadata=dict.fromkeys(("Creator", "Producer", "CreationDate")))
         contents = {"png": png.getvalue(), "pdf": pdf.getvalue()}
