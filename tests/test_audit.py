@@ -5,8 +5,12 @@ import torch
 from PIL import Image
 
 from veilcap import Box, course
+from veilcap.attacks.optimisers import attack
+from veilcap.attacks.victims import load_victim
 from veilcap.data.corpus import Example
+from veilcap.data.samples import sample
 from veilcap.data.sources import Sources
+from veilcap.photos import Photo
 from veilcap.studies.captioning import Bench
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import read_record
@@ -94,6 +98,29 @@ def test_timing_measures_a_trained_row(scenes, small_row, tmp_path):
 def test_the_softmax_takes_longer_over_more_words():
     few, many = (cells_of("07")["Losses"](words=words).measure(None)["scores"] for words in (50, 20_000))
     assert many["softmax"] > 3 * few["softmax"]
+
+
+def test_a_rung_reads_a_trained_decoder_at_its_own_size_on_dev(scenes, small_row, tmp_path):
+    ladder, bench, sizes = cells_of("07"), Bench(Sources(scenes), CPU, 0, tmp_path), []
+
+    def watched(victim, photos, *rest):
+        sizes.append((victim.size, victim.captioner.settings.grid, len(photos[0].pixels)))
+        return attack(victim, photos, *rest)
+
+    ladder["attack"] = watched
+    rung = ladder["Rung"]("any", trained=small_row.but(geometric=True, min_count=1), size=64, photos=3).but(steps=2)
+    drawn, likeliest = (rung.but(choice=choice).measure(bench)["photos"] for choice in (1, 10))
+    assert sizes == [(64, 2, 64)] * 2
+    assert {photo["file"] for photo in drawn} <= {example.name for example in bench.sources.corpus("any").dev}
+    lower = [first["surprise"] - second["surprise"] for first, second in zip(drawn, likeliest, strict=True)]
+    assert min(lower) >= 0 and max(lower) > 0
+
+
+def test_free_features_make_ort_say_what_it_would_not():
+    free, wanted = cells_of("07")["with_free_features"], ["two children wait beside an old bridge"]
+    victim, photos = load_victim("ort", CPU), [Photo(sample("hopper").pixels)]
+    assert free(victim, photos, wanted, steps=0) == victim.read(photos) != wanted
+    assert free(victim, photos, wanted) == wanted
 
 
 def test_protects_own_files_are_what_the_probe_reads(audit, small_row, tmp_path):
