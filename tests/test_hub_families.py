@@ -123,8 +123,21 @@ def test_missing_or_damaged_weights_are_refused(tmp_path):
     save_file({name: each.clone() for name, each in load_file(path).items() if "crossattention" not in name}, path)
     with pytest.raises(veilcap.VeilcapError, match=r"lack 10 of the model's tensors, such as \S+crossattention"):
         load_victim(tmp_path, "cpu")
+    whole = blip()[0].state_dict().items()
+    save_file({name: (each[1:] if "patch_emb" in name else each).clone() for name, each in whole}, path)
+    with pytest.raises(veilcap.VeilcapError, match=r"patch_embedding.bias, or have them in another shape"):
+        load_victim(tmp_path, "cpu")
     path.write_bytes(path.read_bytes()[:1000])
     with pytest.raises(veilcap.VeilcapError, match="could not be loaded"):
+        load_victim(tmp_path, "cpu")
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_a_model_without_its_vocabulary_is_refused(tmp_path, named):
+    saved(tmp_path, blip()[0], hf.BlipImageProcessor(**SQUASH))
+    if named:
+        (tmp_path / "tokenizer_config.json").write_text('{"tokenizer_class": "BertTokenizer"}')
+    with pytest.raises(veilcap.VeilcapError, match="lack the tokeniser's vocabulary"):
         load_victim(tmp_path, "cpu")
 
 

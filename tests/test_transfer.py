@@ -42,6 +42,12 @@ def small(name, size=(240, 160)):
         ("a bus full of people", "bus"),
         ("a dog out of the water", "dog"),
         ("The image shows a cat in front of a door", "cat"),
+        ("The image depicts a street scene.", "street"),
+        ("The image is a close-up of a zebra.", "zebra"),
+        ("In this image we can see a group of vehicles on the road.", "vehicles"),
+        ("a cute sleeping cat", "cat"),
+        ("a giraffe eating leaves", "giraffe"),
+        ("a dog wearing sunglasses", "dog"),
     ],
 )
 def test_the_subject_of_a_sentence(sentence, subject):
@@ -58,7 +64,9 @@ def test_an_aim_goes_by_meaning():
         about("this is a photo")
 
 
-@pytest.mark.parametrize("pair", ["butterfly butterflies", "mouse mice", "wolf wolves", "bench benches", "fox foxes"])
+@pytest.mark.parametrize(
+    "pair", ["fly flies", "mouse mice", "wolf wolves", "bench benches", "grandchild grandchildren"]
+)
 def test_a_hidden_word_is_hidden_in_both_numbers(pair):
     for word, other in permutations(pair.split()):
         wish = Wish(None, (), word, False, True, None)
@@ -66,10 +74,28 @@ def test_a_hidden_word_is_hidden_in_both_numbers(pair):
         assert Wish(None, (), word, False, False, None).goal().met(f"the {other}")
 
 
+@pytest.mark.parametrize("pair", ["person toddlers", "dog terriers", "terriers dog", "policemen officer"])
+def test_so_are_its_similar_words(pair):
+    word, other = pair.split()
+    wish = Wish(None, (), word, False, True, None)
+    assert not wish.aim(None, 3).met(f"two {other}") and not wish.goal().met(f"two {other}")
+
+
+def test_a_planted_subject_counts_with_its_similar_words_unless_those_are_declined():
+    judge = load_victim("ort", "cpu")
+    wide, narrow = (Wish(None, "dog", (), False, similars, None).aim(judge, 3) for similars in (True, False))
+    assert wide.met("A puppy.") and not narrow.met("A puppy.") and narrow.met("Dogs.")
+
+
+def test_the_bound_on_a_transfers_whole_change_holds_at_the_photos_own_size(monkeypatch):
+    monkeypatch.setattr(transfer, "STRIDE", 1.0)
+    pixels = small("cat", (1280, 960)) // 2 + 64  # so that nothing is clipped
+    assert 28.1 < psnr(pixels, transfer.transfer(Photo(pixels), Aim(), torch.device("cpu"), steps=1)) < 28.2
+
+
 def test_a_caption_that_says_the_same_in_other_words_or_says_nothing_meets_no_aim():
     assert not Aim().given("A dog is jumping.").met("A puppy leaps.")
     assert not Aim(hidden=("dog",)).met("") and Aim(hidden=("man",)).met("Horses with manes.")
-    assert Wish(None, "dog", (), False, True, None).aim(None, 3).met("A puppy.")
 
 
 def test_each_of_several_hidden_subjects_is_aimed_at():
@@ -119,9 +145,9 @@ def test_a_word_that_the_judge_never_said_is_not_checked():
 
 def test_the_command_names_the_subject_before_the_work(tmp_path, monkeypatch, capsys):
     (tmp_path / "a.png").write_text("no picture")
-    flags = "--transfer", "--say", "a zebra in a field", "--model", "ort"
+    flags = "--transfer", "--say", "a camel in a field", "--model", "ort"
     assert command(monkeypatch, "cloak", tmp_path / "a.png", "-o", tmp_path / "out", *flags) == 1
-    assert capsys.readouterr().out.startswith("to be named: zebra\n")
+    assert capsys.readouterr().out.startswith("to be named: camel (--add")
 
 
 @pytest.mark.parametrize(
@@ -132,6 +158,7 @@ def test_the_command_names_the_subject_before_the_work(tmp_path, monkeypatch, ca
         ({"like": sample("cat").path, "hide": "man", "transfer": True}, "choose one goal"),
         ({"like": "b.png", "transfer": True}, "b.png: no such file"),
         ({"add": "cat dog", "transfer": True, "model": "ort"}, "the one subject"),
+        ({"add": "zebra", "transfer": True, "model": "ort"}, "the judge does not know the word 'zebra'"),
         ({"scramble": True, "transfer": True, "method": "paper"}, "method of its own"),
         ({"scramble": True, "format": "jpeg"}, "would not outlast a JPEG"),
         ({"scramble": True, "format": "webp"}, "png or jpeg"),

@@ -1,6 +1,7 @@
 """An image-to-text model from the hub as a victim: a chat model such as SmolVLM or LLaVA, or a plain captioner."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -30,7 +31,7 @@ class HubVictim(Victim):
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import AutoImageProcessor, AutoModelForImageTextToText, AutoProcessor, AutoTokenizer
 
-        load: Any = AutoModelForImageTextToText.from_pretrained
+        load: Any = partial(AutoModelForImageTextToText.from_pretrained, ignore_mismatched_sizes=True)
         try:
             with quietly():
                 network, loading = load(name, dtype=torch.float32, weights_only=True, output_loading_info=True)
@@ -41,8 +42,12 @@ class HubVictim(Victim):
             raise UsageError(f"{name}: no checkpoint, nor an image-to-text model on the hub: {cause(error)}") from error
         except Exception as error:  # of a damaged file, or of a library that its tokeniser needs
             raise VeilcapError(f"{name}: could not be loaded: {cause(error)}") from error
-        if missing := sorted(key for key in loading["missing_keys"] if ".pooler." not in key):  # which no decoder reads
-            raise VeilcapError(f"{name}: its files lack {len(missing)} of the model's tensors, such as {missing[0]}")
+        unread = [*loading["missing_keys"], *(key for key, *_ in loading["mismatched_keys"])]
+        if missing := sorted(key for key in unread if ".pooler." not in key):  # which no decoder reads
+            tensors = f"{len(missing)} of the model's tensors, such as {missing[0]}"
+            raise VeilcapError(f"{name}: its files lack {tensors}, or have them in another shape")
+        if self.tokenizer.get_vocab().keys() <= {*self.tokenizer.all_special_tokens}:
+            raise VeilcapError(f"{name}: its files lack the tokeniser's vocabulary")
         self.network: Any = network
         self.model = self.network.to(device).eval().requires_grad_(False)
         try:

@@ -31,7 +31,9 @@ SIZE = 320  # of the change: a crop of half its area is then about what an encod
 STRIDE, MOMENTUM = 0.3, 0.6  # the first step's root mean square, as a share of the bound
 FILL = 0.625  # the most for the whole change's, likewise: with a bound of 16 the PSNR stays above 28 dB
 VAGUE = {*similar("white"), "large", "small", "young", "image", "photo", "picture", "see", "shows", "taken", "we"}
+VAGUE |= {"big", "little", "cute", "happy"}
 NOUNS = {"building", "ceiling", "clothing", "drawing", "king", "painting", "ring", "swing", "wedding", "wing"}
+_LEAD_IN = re.compile(r"^(in )?(this|the) (image|photo|picture) ((we|i) can see|there (is|are)|\S+s) ")
 _SOME_OF = re.compile(r"^(an? |the )?(\S+ )?(?!(full|made|out|outside|inside|ahead) )\S+ of ")  # as in "a close up of"
 
 
@@ -62,7 +64,7 @@ class Aim:
 
 def about(sentence: str, like: Photo | None = None) -> Aim:
     """The aim of having the sentence's subject named: the word of its first phrase that SigLIP finds nearest to it."""
-    text = _SOME_OF.sub("", " ".join(words(sentence)))
+    text = _SOME_OF.sub("", _LEAD_IN.sub("", " ".join(words(sentence))))
     runs = groupby((word for word in text.split() if word not in VAGUE), MEANINGLESS.__contains__)
     if not (phrase := next((list(run) for empty, run in runs if not empty), None)):
         raise UsageError(f"the sentence {sentence!r} names no subject")
@@ -79,7 +81,6 @@ def transfer(
     names = SIGLIPS if isinstance(aim.toward, str) and aim.toward else ENCODERS  # DINOv2 has no text half
     members = [(encoder(name, device), _wanted(name, aim, canvas)) for name in names]
     change, velocity, spread = (torch.zeros(canvas.shape, device=device) for _ in range(3))
-    shown = [min(side, 2 * SIZE) for side in (canvas.height, canvas.width)]
     for step in track(range(steps), "cloaking", steps):
         backbone, wanted = members[step % len(members)]
         with torch.enable_grad():
@@ -90,6 +91,8 @@ def transfer(
         velocity, spread = velocity.lerp(gradient, 1 - MOMENTUM), spread.lerp(gradient**2, 0.05)  # as in Adam
         stride = STRIDE * bound * (1 - 0.8 * step / steps)
         change = (change.detach() + stride * _unit(velocity / (spread.sqrt() + 1e-8))).clamp(-bound, bound)
+        # Scaling up weakens a change. Its size is judged roughly, and at the last step as the photo will have it.
+        shown = [min(side, 2 * SIZE if step + 1 < steps else 4096) for side in (canvas.height, canvas.width)]
         change *= (FILL * bound / resize(change[None], *shown).square().mean().sqrt()).clamp(max=1)
     return canvas.painted(change)
 

@@ -105,7 +105,8 @@ def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device
         return OwnVictim(model) if isinstance(model, Captioner) else model
     folder = Path(model)
     on_hub = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not folder.parent.exists()
-    if on_hub or ((folder / CONFIG).is_file() and (folder / "tokenizer_config.json").is_file()):
+    parts = (folder / f"{part}_{CONFIG}" for part in ("tokenizer", "processor", "preprocessor"))
+    if on_hub or ((folder / CONFIG).is_file() and any(map(Path.is_file, parts))):
         from veilcap.attacks.hub_victim import HubVictim
 
         return HubVictim(str(model if on_hub else folder), pick_device(device))

@@ -9,7 +9,7 @@ from veilcap.tabular import read_text
 
 MEANINGLESS = frozenset(Path(__file__).with_name("meaningless.txt").read_text("utf-8").split())
 _PLURALS = {"": "s", "s": "ses", "x": "xes", "h": "hes", "o": "oes", "y": "ies", "f": "ves", "fe": "ves"}
-_PLURALS |= {"man": "men", "mouse": "mice", "foot": "feet", "tooth": "teeth"}
+_PLURALS |= {"man": "men", "mouse": "mice", "foot": "feet", "tooth": "teeth", "person": "people", "child": "children"}
 
 
 def meaningful(text: str) -> list[str]:
@@ -30,11 +30,12 @@ def check_keyword(word: str) -> str:
 
 
 def similar(word: str, more: Path | None = None) -> list[str]:
-    """The word, then every word that shares a line with it in our list or in the file `more`.
+    """The word, then every word that shares a line with it, in either number, in our list or in the file `more`.
 
     In a line with a colon, only the words before it bring the others along.
     """
     paths = [Path(__file__).with_name("similar.txt"), *([more] if more else [])]
     lines = [line.partition("#")[0] for path in paths for line in read_text(path).splitlines()]
-    groups = [words(line) for line in lines if word in words(line.partition(":")[0])]
+    forms = with_plurals([word])
+    groups = [words(line) for line in lines if forms.intersection(words(line.partition(":")[0]))]
     return list(dict.fromkeys([word, *(other for group in groups for other in group)]))

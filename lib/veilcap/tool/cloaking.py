@@ -177,7 +177,7 @@ def cloak_command(
     if hide:
         print(f"hiding: {', '.join(wish.hidden)}", flush=True)
     elif transfer and not scramble:
-        print(f"to be named: {' or '.join(wish.aim(victim, beam).named)}", flush=True)
+        print(f"to be named: {' or '.join(wish.aim(victim, beam).named)} (--add WORD chooses another)", flush=True)
     for outcome in run({file: partial(task, file, to) for file, to in destinations.items()}, "cloak"):
         if (done := outcome.value) is None:
             tally["failed"] += 1

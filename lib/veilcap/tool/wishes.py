@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
@@ -39,7 +40,7 @@ class Wish:
         if self.like:
             raise UsageError("--like needs --transfer")
         if self.keywords:
-            others = with_plurals(self.keywords).union(self.hidden) if self.similars else ()
+            others = with_plurals(self.hidden) if self.similars else ()
             return Hide(self.keywords, tuple(sorted({*others} - {*self.keywords})))
         if self.say is None:
             return Add(self.added) if self.added else Scramble()
@@ -50,9 +51,15 @@ class Wish:
         if self.added[1:]:
             raise UsageError("with --transfer, --add names the one subject to plant")
         if self.added:
-            return Aim(self.like or self.say or self.added[0], tuple(similar(self.added[0])))
-        sentence = judge.read([self.like], beam)[0] if self.like and not self.say else self.say
-        return Aim(hidden=self.hidden, groups=self.groups) if sentence is None else about(sentence, self.like)
+            aim = Aim(self.like or self.say or self.added[0], tuple(similar(self.added[0])))
+        elif self.like or self.say is not None:
+            aim = about(judge.read([self.like], beam)[0] if self.like and not self.say else self.say or "", self.like)
+        else:
+            return Aim(hidden=self.hidden, groups=self.groups)
+        aim = aim if self.similars else replace(aim, named=aim.named[:1])
+        if not any(map(judge.spellings, with_plurals(aim.named))):
+            raise UsageError(f"the judge does not know the word {aim.named[0]!r}: choose another judge with --model")
+        return aim
 
 
 def _keywords(given: Words) -> tuple[str, ...]:
