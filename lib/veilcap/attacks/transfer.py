@@ -68,7 +68,8 @@ def about(sentence: str, like: Photo | None = None) -> Aim:
     runs = groupby((word for word in text.split() if word not in VAGUE), MEANINGLESS.__contains__)
     if not (phrase := next((list(run) for empty, run in runs if not empty), None)):
         raise UsageError(f"the sentence {sentence!r} names no subject")
-    options = list(takewhile(lambda word: word in NOUNS or not word.endswith("ing"), phrase)) or phrase
+    nouns = [word for word in phrase if word in NOUNS or not word.endswith("ing")]
+    options = list(takewhile(nouns.__contains__, phrase)) or nouns or phrase
     vectors = _texts(SIGLIPS[-1]).vectors([f"a photo of {text}." for text in (sentence, *options)])
     return Aim(like or sentence, tuple(similar(options[int((vectors[1:] @ vectors[0]).argmax())])))
 
