@@ -81,7 +81,8 @@ def save(made: Any, stem: Path) -> list[Path]:
         (picture if photos else picture.quantize()).save(png := io.BytesIO(), "PNG")
         for photo in photos:
             small = Image.fromarray(photo.to_rgba(photo.get_array(), bytes=True)).convert("RGB")
-            small.thumbnail([min(320, 150 * photo.axes.bbox.size.max() / made.dpi)] * 2)
+            side = min(320, 150 * photo.axes.bbox.size.max() / made.dpi)
+            small.thumbnail((side, side))
             photo.set(data=np.array(small.quantize().convert("RGB")), interpolation="none")
         made.savefig(pdf := io.BytesIO(), format="pdf", metadata=dict.fromkeys(("Creator", "Producer", "CreationDate")))
         contents = {"png": png.getvalue(), "pdf": pdf.getvalue()}
