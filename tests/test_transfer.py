@@ -65,7 +65,8 @@ def test_an_aim_goes_by_meaning():
 
 
 @pytest.mark.parametrize(
-    "pair", ["fly flies", "mouse mice", "wolf wolves", "bench benches", "grandchild grandchildren"]
+    "pair",
+    ["butterfly butterflies", "mouse mice", "wolf wolves", "bench benches", "fox foxes", "grandchild grandchildren"],
 )
 def test_a_hidden_word_is_hidden_in_both_numbers(pair):
     for word, other in permutations(pair.split()):
