@@ -52,10 +52,11 @@ class Wish:
             raise UsageError("with --transfer, --add names the one subject to plant")
         if self.added:
             aim = Aim(self.like or self.say or self.added[0], tuple(similar(self.added[0])))
-        elif self.like or self.say is not None:
-            aim = about(judge.read([self.like], beam)[0] if self.like and not self.say else self.say or "", self.like)
         else:
-            return Aim(hidden=self.hidden, groups=self.groups)
+            sentence = judge.read([self.like], beam)[0] if self.like and not self.say else self.say
+            if sentence is None:
+                return Aim(hidden=self.hidden, groups=self.groups)
+            aim = about(sentence, self.like)
         aim = aim if self.similars else replace(aim, named=aim.named[:1])
         if not any(map(judge.spellings, with_plurals(aim.named))):
             raise UsageError(f"the judge does not know the word {aim.named[0]!r}: choose another judge with --model")
