@@ -126,6 +126,24 @@ def test_geometry_tells_near_cells_from_far_ones():
     assert not torch.allclose(bias[:, 0, 1], bias[:, 0, 2])
 
 
+@pytest.mark.parametrize("kind", ["transformer", "ort", "sat", "att2in"])
+def test_cell_dropout_thins_the_grid_in_training_alone(kind):
+    model = made(replace(KINDS[kind], cell_dropout=0.6))
+    assert model.encode(IMAGES).shape[1] == 9
+    assert model.train().encode(IMAGES).shape[1] == 4
+
+
+def test_kept_cells_keep_their_geometry():
+    model = made(replace(KINDS["ort"], cell_dropout=0.01, dropout=0.0), 3.0)  # which keeps all nine, and shuffles them
+    features = model.encoder(IMAGES)
+    whole = model.project(features)
+    torch.manual_seed(0)
+    _, kept = model.train().drop_cells(features)
+    torch.manual_seed(0)
+    assert not torch.equal(kept, kept.sort().values)
+    assert torch.allclose(model.project(features), whole.take_along_dim(kept[..., None], 1), atol=1e-3)
+
+
 def test_attention_maps_are_distributions_over_the_grid():
     model = made(SMALL)
     maps = model.attention_maps(model.encode(IMAGES[:2]), padded([[[4, 5, END]]] * 2))

@@ -60,6 +60,7 @@ class Geometry(nn.Module):
         self.weigh = nn.Linear(64, heads)
         nn.init.ones_(self.weigh.bias)  # a weight that starts below zero gets no gradient through the ReLU
 
-    def forward(self) -> Tensor:
-        """What to add to the attention logits: (1, heads, N, N)."""
-        return self.weigh(self.relations).clamp(min=1e-6).log().permute(2, 0, 1)[None]
+    def forward(self, kept: Tensor | None = None) -> Tensor:
+        """What to add to the attention logits: (1, heads, N, N), or (B, heads, n, n) among the cells `kept` (B, n)."""
+        bias = self.weigh(self.relations).clamp(min=1e-6).log()
+        return (bias[None] if kept is None else bias[kept[:, :, None], kept[:, None]]).permute(0, 3, 1, 2)

@@ -4,6 +4,7 @@ Shapes: B photos, K captions (or beams) for each, T tokens, N cells, V words.
 Tokens end with END and are padded with PAD.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -52,6 +53,15 @@ class Captioner(nn.Module, ABC):
     def encode(self, inputs: Tensor) -> Tensor:
         """The memory (B, N, width) of images (B, 3 or 6, H, W) in [0, 1], or of the encoder's ready features."""
         return self.project(self.encoder(inputs) if inputs.ndim == 4 else inputs)
+
+    def drop_cells(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
+        """For `project`: the features that a training step sees, and their numbers (B, n), or None if it sees all."""
+        if not (self.training and self.settings.cell_dropout):
+            return features, None
+        lots = torch.rand(features.shape[:2], device=features.device)
+        lots[:, : self.encoder.summaries] = 2  # always kept
+        kept = lots.topk(math.ceil(features.shape[1] * (1 - self.settings.cell_dropout))).indices
+        return features.take_along_dim(kept[..., None], 1), kept
 
     @abstractmethod
     def project(self, features: Tensor) -> Tensor:

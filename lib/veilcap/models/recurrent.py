@@ -58,7 +58,7 @@ class Recurrent(Captioner):
         """Update the states with the embedded words (B, K, width), and give what the output layer reads."""
 
     def project(self, features: Tensor) -> Tensor:
-        return self.dropout(self.narrow(features).relu())
+        return self.dropout(self.narrow(self.drop_cells(features)[0]).relu())
 
     def score(self, memory: Tensor, tokens: Tensor) -> Tensor:
         return Packing(tokens != PAD).unpack(self.score_words(memory, tokens))

@@ -42,7 +42,7 @@ class ModelSettings:
     geometric: bool = False  # the object relation transformer's attention between cells
     word_hints: bool = False  # a transformer also hears which words SigLIP's text half finds in the photo
     dropout: float = 0.1
-    cell_dropout: float = 0.0  # the share of the grid that a training step leaves out
+    cell_dropout: float = 0.0  # the share of the grid that a training step leaves out; "fc" reads the mean of all
 
     max_length: int = 30  # tokens of a caption, the end token included
     length_penalty: float = 0.0  # beams are ranked by log-probability / length ** length_penalty

@@ -46,9 +46,9 @@ class EncoderLayer(Residual):
         self.geometry = Geometry(settings.grid, settings.heads) if settings.geometric else None
         self.feedforward = FeedForward(width, settings)
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, kept: Tensor | None = None) -> Tensor:
         attend, entered = self.attention, self.enter(x)
-        bias = None if self.geometry is None else self.geometry()
+        bias = None if self.geometry is None else self.geometry(kept)
         return self.feedforward(
             self.leave(x, attend.output(attend(attend.query(entered), attend.key_value(entered), bias)))
         )
@@ -81,8 +81,8 @@ class Transformer(Captioner):
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         features, summaries = self.encoder.width, self.encoder.summaries
-        if settings.geometric and (summaries or settings.cell_dropout):
-            raise UsageError("geometric attention needs the whole grid and nothing else: a ResNet, and no cell_dropout")
+        if settings.geometric and summaries:
+            raise UsageError("geometric attention needs a grid and nothing else, as a ResNet gives")
         memory = settings.encoder_width or features
         self.narrow = nn.Sequential(nn.LayerNorm(features, elementwise_affine=False), nn.Linear(features, memory))
         if not settings.encoder_width:
@@ -104,15 +104,13 @@ class Transformer(Captioner):
         self.carried = features // memory if settings.word_hints else 0  # the memory's last rows: the pooled vector
 
     def project(self, features: Tensor) -> Tensor:
-        places: Tensor | None = self.places
-        pooled = features[:, 0]
-        if self.training and self.settings.cell_dropout and places is not None:
-            kept = self._kept_cells(features)
-            features, places = features.take_along_dim(kept[..., None], 1), nn.functional.embedding(kept, places)
+        pooled, (features, kept) = features[:, 0], self.drop_cells(features)
         x = self.narrow(features)
-        x = self.dropout(x if places is None else x + places)
+        if self.places is not None:
+            x = x + (self.places if kept is None else nn.functional.embedding(kept, self.places))
+        x = self.dropout(x)
         for layer in self.encoder_layers:
-            x = layer(x)
+            x = layer(x, kept)
         if self.hints is None:
             return self.memory_norm(x)
         likeliest = self.hints(pooled).softmax(1) @ self.embedding.weight * self.settings.width  # as one more cell
@@ -154,11 +152,6 @@ class Transformer(Captioner):
             .narrow(-1, self.encoder.summaries, self.settings.grid**2)
             .reshape(*tokens.shape, self.settings.grid, -1)
         )
-
-    def _kept_cells(self, features: Tensor) -> Tensor:
-        lots = torch.rand(features.shape[:2], device=features.device)
-        lots[:, : self.encoder.summaries] = 2  # always kept
-        return lots.topk(math.ceil(features.shape[1] * (1 - self.settings.cell_dropout))).indices
 
     def _cells(self, memory: Tensor) -> list[Tensor]:
         cells = memory[:, : memory.shape[1] - self.carried]

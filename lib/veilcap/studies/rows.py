@@ -86,6 +86,11 @@ class Row(Job):
         check_choices(self, CHOICES)
 
     @property
+    def revision(self) -> int:
+        """In revision 1 the attending LSTMs ignored `cell_dropout`."""
+        return super().revision + (self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0)
+
+    @property
     def ciphers(self) -> tuple[str, ...]:
         return self.cipher, *self.views
 
