@@ -19,7 +19,7 @@ from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
-from veilcap.studies.attacking import _trials, measure_cell
+from veilcap.studies.attacking import _batch_size, _trials, measure_cell
 from veilcap.studies.captioning import Bench
 from veilcap.studies.rows import Cell
 
@@ -163,6 +163,22 @@ def test_our_attack_settles_for_a_stutter_only_if_asked_or_out_of_steps(toy, mon
     assert kept == 1 or not np.array_equal(attempt.pixels, attacked(1).pixels)
 
 
+def test_the_caption_on_floats_is_that_after_the_last_step(victim):
+    def attacked(steps):
+        return attack(victim, [small("hopper")], [Scramble()], AttackSettings("paper", steps, follow="beam"))[0]
+
+    said = attacked(2).said
+    assert attacked(1).on_floats == said[1] != said[0]
+
+
+@pytest.mark.parametrize(
+    ("size", "method", "photos"), [(16, "paper", 25), (224, "paper", 25), (448, "paper", 6), (448, "margin", 2)]
+)
+def test_a_victim_of_more_pixels_is_attacked_in_smaller_batches(toy, monkeypatch, size, method, photos):
+    monkeypatch.setattr(toy, "size", size)
+    assert _batch_size(Cell(attack=AttackSettings(method)), toy) == photos
+
+
 def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_path):
     bench, trained = Bench(Sources(scenes), CPU, 0, tmp_path), small_row.but(regions="none", cipher="clear", epochs=6)
     cell = Cell(
@@ -178,7 +194,8 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
     for photo in record["photos"]:
         assert {"file", "clean", "target", "result", "l2", "steps"} <= set(photo)
         assert set(photo["target"]) == {"file", "caption"}  # a person's sentence is not copied
-        assert {"greedy", "noise", "jpeg", "halved", *(f"step-{n}" for n in (0, 1, 2, 5, 10))} == set(photo["readings"])
+        steps = {f"step-{n}" for n in (0, 1, 2, 5, 10)}
+        assert set(photo["readings"]) == {"greedy", "floats", "noise", "jpeg", "halved", *steps}
     reader = str(bench.trained(trained, "small"))
     ours = replace(cell, attack=AttackSettings(steps=3), readers=(reader,))
     for photo in measure_cell(ours, bench, "ours")["photos"]:  # here the reader is the victim

@@ -1,5 +1,7 @@
 """Whether a row is done, and that no record is lost to another."""
 
+import fnmatch
+import itertools
 import re
 import shutil
 from dataclasses import dataclass
@@ -178,10 +180,12 @@ def test_every_rows_settings_survive_json(profile):
 def test_every_row_of_the_cpu_profile_has_its_published_record_or_is_listed_as_not_measured(tmp_path):
     lab, records = Lab("cpu", runs_dir=tmp_path), store.gather(store.PUBLISHED / "cpu")
     listed = re.search(r"rows have no record yet: (.*?)\.", (ROOT / "docs/results.md").read_text("utf-8"), re.DOTALL)
-    waiting = re.findall(r"`([\w-]+/[\w-]+)`", listed[1])
+    patterns = re.findall(r"`([\w-]+/[\w*-]+)`", listed[1])
+    matches = [fnmatch.filter(map("/".join, lab.known), pattern) for pattern in patterns]
+    assert all(matches)
     assert {(path.parent.name, path.stem) for path in records} <= set(lab.known)
     lab.defined.update(lab.known)
-    assert lab.pending() == dict.fromkeys(waiting, store.NO_RECORD)
+    assert lab.pending() == dict.fromkeys(itertools.chain(*matches), store.NO_RECORD)
     assert not [path for path, record in records.items() if record["commit"].endswith("dirty")]
 
 

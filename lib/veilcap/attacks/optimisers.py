@@ -69,6 +69,7 @@ class Attempt:
     losses: list[float] = field(default_factory=list, repr=False)
     said: list[str] = field(default_factory=list, repr=False)
     own_loss: Loss | None = field(default=None, repr=False)
+    on_floats: str | None = None  # the paper's method: the caption of the result before it is rounded to 8 bits
 
     def loss(self, scores: Tensor, victim: Victim, method: str) -> Tensor:
         if self.own_loss:
@@ -118,9 +119,11 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
         moved = ((torch.tanh(start + offset) + 1) * 128 - 0.5 for start, offset in zip(starts, offsets, strict=True))
         return [new - old for new, old in zip(moved, levels, strict=True)]
 
+    def encoded(now: list[Tensor]) -> Tensor:
+        return victim.encode(stacked([canvas.added(change) for canvas, change in zip(canvases, now, strict=True)]))
+
     for _ in track(range(settings.steps), "attacking", settings.steps):
-        now = changes()
-        memory = victim.encode(stacked([canvas.added(change) for canvas, change in zip(canvases, now, strict=True)]))
+        memory = encoded(now := changes())
         own = [] if all(scripts) else victim.generate(memory.detach(), beam)
         captions = [script or own[index] for index, script in enumerate(scripts)]
         losses = torch.stack(
@@ -135,8 +138,10 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
         for index, (attempt, loss) in enumerate(zip(attempts, losses.tolist(), strict=True)):
             attempt.losses.append(loss)
             attempt.said += [victim.text(own[index])] if own else []
-    for attempt, canvas, change in zip(attempts, canvases, changes(), strict=True):
-        attempt.pixels, attempt.steps = canvas.painted(change), settings.steps
+    with torch.no_grad():
+        last = victim.generate(encoded(now := changes()), settings.beam)
+    for attempt, canvas, change, tokens in zip(attempts, canvases, now, last, strict=True):
+        attempt.pixels, attempt.steps, attempt.on_floats = canvas.painted(change), settings.steps, victim.text(tokens)
 
 
 def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings) -> None:

@@ -115,7 +115,8 @@ def _batch_size(cell: Cell, victim: Victim) -> int:
         return 50
     if cell.attack.survive:  # with several channels, a batch would go backward for its photos that held too
         return 1
-    return 25 if cell.attack.method == "paper" else 10  # the paper's victims are small
+    most = 25 if cell.attack.method == "paper" else 10  # the paper's victims are small
+    return max(most // math.ceil((victim.size / 224) ** 2), 1)  # the memory grows with the pixels
 
 
 def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Trial]:
@@ -166,13 +167,16 @@ def _target(
         number = lots.randrange(len(other.captions))
         human = cell.targets == "human"
         sentence = other.captions[number] if human else victim.read([read_photo(other.path)], cell.attack.beam)[0]
-        try:
-            victim.tokenise(f"{sentence} a")  # with room for a keyword
-        except UsageError:
-            continue
-        if keyword not in words(sentence):
+        if can_be_target(sentence, victim) and keyword not in words(sentence):
             return sentence, {"file": other.name, "caption": number} if human else sentence
     raise VeilcapError(f"the dev split has no caption that {cell.victim} can take as a target")
+
+
+def can_be_target(sentence: str, victim: Victim) -> bool:
+    try:
+        return bool(victim.tokenise(f"{sentence} a"))  # with room for a keyword
+    except UsageError:
+        return False
 
 
 def _goal(cell: Cell, sentence: str, keyword: str) -> Goal:
@@ -201,8 +205,9 @@ def _entry(cell: Cell, victim: Victim, readers: dict[str, Victim], trial: Trial,
         conditions["undefended"] = undefended
     said, *others = victim.read([result, *map(Photo, conditions.values())], beam)
     readings = {"greedy": victim.read([result], 1)[0], **dict(zip(conditions, others, strict=True))}
-    if cell.attack.method == "paper" and attempt.said:  # on floats, by the decoding that the attack follows
-        readings |= {f"step-{step}": attempt.said[step] for step in TRACED_STEPS if step < cell.attack.steps}
+    if attempt.on_floats is not None:  # the steps are on floats too, by the decoding that the attack follows
+        readings["floats"] = attempt.on_floats
+        readings |= {f"step-{step}": attempt.said[step] for step in TRACED_STEPS if step < len(attempt.said)}
     for name, reader in readers.items():
         names = f"by-{name}", f"by-{name}-clean", f"by-{name}-noise"
         readings.update(zip(names, reader.read([result, trial.photo, Photo(noisy)], beam), strict=True))
