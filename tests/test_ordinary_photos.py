@@ -71,7 +71,7 @@ def test_the_mscoco_sample_is_taken_by_its_ids_from_any_copy(tmp_path, monkeypat
 
 def test_each_photo_of_the_mscoco_sample_has_published_regions():
     ids = [number for split in json.loads(sources.COCO_SAMPLE.read_bytes())["ids"].values() for number in split]
-    assert sorted(ids) == sorted(int(name[-16:-4]) for name in read_edges(PUBLISHED / "coco-sample-protect.json"))
+    assert sorted(ids) == sorted(int(name[-16:-4]) for name in read_edges(PUBLISHED / "coco-sample-protect.json.gz"))
 
 
 @pytest.mark.parametrize(

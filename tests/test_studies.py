@@ -185,7 +185,7 @@ def test_another_victim_does_not_keep_the_first_ones_weights():
 
 
 def test_published_boxes_fit_any_size():
-    regions = read_edges(PUBLISHED / "flickr8k-faces.json")
+    regions = read_edges(PUBLISHED / "flickr8k-faces.json.gz")
     assert len(regions) == 8000
     assert all(0 <= a < c <= 1 and 0 <= b < d <= 1 for some in regions.values() for a, b, c, d in some)
     assert to_boxes([(0.25, 0.5, 0.5, 1)], 400, 100) == [Box(100, 50, 100, 50)]

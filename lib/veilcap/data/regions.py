@@ -4,6 +4,7 @@ They are model-labelled, and are kept as (left, top, right, bottom) in shares of
 they fit the photo at any size.
 """
 
+import gzip
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -36,7 +37,7 @@ def corpus_regions(corpus: Corpus, kind: str) -> dict[str, list[Edges]]:
         return {example.name: [(0, 0, 1, 1)] if kind == "whole" else [] for example in examples}
     if is_drawn(corpus):
         return {e.name: [to_edges(box, read_rgb(e.path)) for box in face_boxes(e)] for e in examples}
-    known = read_edges(PUBLISHED / f"{corpus.name}-{kind}.json")
+    known = read_edges(PUBLISHED / f"{corpus.name}-{kind}.json.gz")
     if any(example.name not in known for example in examples):
         cached = cache_dir() / "boxes" / f"{corpus.name}-{corpus.fingerprint}-{kind}.json"
         known |= detect_regions([example for example in examples if example.name not in known], kind, cached)
@@ -44,7 +45,7 @@ def corpus_regions(corpus: Corpus, kind: str) -> dict[str, list[Edges]]:
 
 
 def detect_regions(examples: Sequence[Example], kind: str, path: Path) -> dict[str, list[Edges]]:
-    """Detect what `path` does not hold yet, saving as it goes. The published files are made this way."""
+    """Detect what `path` does not hold yet, saving as it goes. The published files are these, gzipped."""
     found, detect = read_edges(path), _detector(kind)
     missing = [example for example in examples if example.name not in found]
     for done, example in enumerate(track(missing, f"finding {kind}", len(missing)), 1):
@@ -61,7 +62,8 @@ def detect_regions(examples: Sequence[Example], kind: str, path: Path) -> dict[s
 
 
 def read_edges(path: Path) -> dict[str, list[Edges]]:
-    return json.loads(path.read_bytes())["boxes"] if path.exists() else {}
+    unpack = gzip.decompress if path.suffix == ".gz" else bytes
+    return json.loads(unpack(path.read_bytes()))["boxes"] if path.exists() else {}
 
 
 def to_boxes(regions: Iterable[Edges], width: int, height: int) -> list[Box]:
