@@ -37,6 +37,7 @@ KINDS = {
     "post-norm": replace(SMALL, pre_norm=False, tied=False, encoder_width=0),
     "ort": replace(SMALL, geometric=True),
     **{name: replace(SMALL, captioner=name) for name in ("sat", "fc", "att2in")},
+    "by-channel": replace(SMALL, captioner="att2in", by_channel=True),
 }
 IMAGES = torch.rand(6, 3, 24, 24, generator=torch.Generator().manual_seed(0))
 
@@ -131,6 +132,13 @@ def test_cell_dropout_thins_the_grid_in_training_alone(kind):
     model = made(replace(KINDS[kind], cell_dropout=0.6))
     assert model.encode(IMAGES).shape[1] == 9
     assert model.train().encode(IMAGES).shape[1] == 4
+
+
+def test_by_channel_takes_out_what_all_cells_share():
+    model, features = made(replace(KINDS["by-channel"], dropout=0.0)).train(), torch.rand(6, 9, 64)
+    assert torch.allclose(model.project(features + 5 * torch.rand(64)), model.project(features), atol=1e-4)
+    with pytest.raises(UsageError, match="by_channel is for"):
+        replace(SMALL, by_channel=True)
 
 
 def test_kept_cells_keep_their_geometry():

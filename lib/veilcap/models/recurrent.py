@@ -46,9 +46,13 @@ class Recurrent(Captioner):
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
         features = self.encoder.width
-        self.narrow = nn.Sequential(
-            nn.LayerNorm(features, elementwise_affine=False), nn.Linear(features, settings.width)
-        )
+        norm: nn.Module = nn.LayerNorm(features, elementwise_affine=False)
+        if settings.by_channel:
+            # Adam moves a layer's output the further, the more inputs it has, and most of all along what they share.
+            # Thousands of features would drive the attention's tanh to its ends, so they are centred and start small.
+            norm = nn.BatchNorm1d(features, momentum=0.02)
+            nn.init.constant_(norm.weight, settings.width / features)
+        self.narrow = nn.Sequential(norm, nn.Linear(features, settings.width))
         self.embedding = nn.Embedding(len(vocabulary), settings.width)
         self.dropout = nn.Dropout(settings.dropout)
         self.output = nn.Linear(settings.width, len(vocabulary))
@@ -58,7 +62,8 @@ class Recurrent(Captioner):
         """Update the states with the embedded words (B, K, width), and give what the output layer reads."""
 
     def project(self, features: Tensor) -> Tensor:
-        return self.dropout(self.narrow(self.drop_cells(features)[0]).relu())
+        cells = self.drop_cells(features)[0]
+        return self.dropout(self.narrow(cells.flatten(0, 1)).unflatten(0, cells.shape[:2]).relu())
 
     def score(self, memory: Tensor, tokens: Tensor) -> Tensor:
         return Packing(tokens != PAD).unpack(self.score_words(memory, tokens))

@@ -40,6 +40,7 @@ class ModelSettings:
     pre_norm: bool = True
     tied: bool = True  # the output layer shares the word embeddings
     geometric: bool = False  # the object relation transformer's attention between cells
+    by_channel: bool = False  # an attending LSTM standardises each channel of the features, instead of each cell
     word_hints: bool = False  # a transformer also hears which words SigLIP's text half finds in the photo
     dropout: float = 0.1
     cell_dropout: float = 0.0  # the share of the grid that a training step leaves out; "fc" reads the mean of all
@@ -69,6 +70,8 @@ class ModelSettings:
             self.backbone not in SIGLIPS or (self.trained, self.weights, self.size) != ("none", "hub", 224)
         ):
             raise UsageError("fast is for a frozen SigLIP from the hub, at a size of 224")
+        if self.by_channel and self.captioner not in ("sat", "att2in"):
+            raise UsageError(f"by_channel is for the captioners sat and att2in, not {self.captioner}")
         if self.word_hints and not (self.fast and self.captioner == "transformer" and self.streams == "real"):
             raise UsageError("word_hints is for a transformer on the real stream of a fast SigLIP")
         if self.word_hints and 768 % (self.encoder_width or 768):
