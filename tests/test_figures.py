@@ -33,6 +33,8 @@ def drawn(tmp_path_factory):
         *(cell(f"say-{victim}-model-alpha1", range(40)) for victim in ("sat", "fc-scst", "att-scst", "ort")),
         *(cell(f"say-{victim}-human-alpha1", range(9)) for victim in ("sat", "fc-scst", "att-scst", "ort")),
         *(cell("say-ort-model-alpha1-forced", ()), cell("say-ort-human-alpha1-forced", range(30)), cell("mine", ())),
+        *(cell("say-att-scst-large-human-alpha1", range(30)), cell("say-ort-large-human-alpha1", range(20))),
+        cell("say-ort-large-model-alpha0", range(50)),
     )
     command = [sys.executable, "-m", "veilcap", "figures", "--records", folder / "records", "-o", folder / "out"]
     subprocess.run(command, check=True)
@@ -81,6 +83,15 @@ def test_a_cell_stands_above_the_papers_and_a_missing_one_says_so(drawn):
     ours, coco, *_ = text.partition("| say-ort-model-alpha1 ")[2].splitlines()
     assert ours.startswith("| ours | 80.0 [67.0, 88.8] |") and coco.startswith("|  | the paper | 96.2 | 89.9 |")
     assert lines(drawn, "paper2-table2", "add-ort-dog")[0][2] == "not measured"
+
+
+def test_the_large_victims_are_held_to_the_papers_rates_in_a_table_of_their_own(drawn):
+    found = {line[0]: (line[2], line[4], line[5]) for line in lines(drawn, "paper2-large", "")}
+    assert found["say-att-scst-large-human-alpha1"] == ("60.0 [46.2, 72.4]", "47.9", "cannot be told")
+    assert found["say-ort-large-human-alpha1"][2] == "does not hold"
+    assert found["say-ort-large-model-alpha0"] == ("100.0 [92.9, 100.0]", "96.6", "–")
+    assert found["add-ort-large-cat"][::2] == ("not measured", "not measured") and "add-ort-large-dog" not in found
+    assert not lines(drawn, "paper2-others", "say")
 
 
 def test_one_figure_is_redrawn_with_the_same_bytes_in_another_process(drawn, tmp_path):
