@@ -75,6 +75,13 @@ def test_the_time_is_that_of_the_most_similar_record_at_this_length():
     assert seconds_for(lab, ["captioning/longer"])["captioning/longer"] in list(2 * recorded)
 
 
+def test_a_record_of_smaller_pictures_gives_no_estimate():
+    lab = Lab("cpu")
+    cell = lab.row("attacks", "say-ort-model-alpha1")
+    lab.define("attacks", {"same": cell.but(alpha=2), "larger": cell.but(trained=cell.trained.but(size=320))})
+    assert list(seconds_for(lab, ["attacks/same", "attacks/larger"])) == ["attacks/same"]
+
+
 def test_a_dry_run_says_when_it_has_no_estimate(caplog, monkeypatch):
     monkeypatch.setattr(log, "propagate", True)
     with caplog.at_level(logging.INFO, log.name):

@@ -61,7 +61,7 @@ def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
 def seconds_for(lab: Lab, names: Sequence[str]) -> dict[str, float]:
     """For each "study/row", the time of its study's most similar record in this profile, scaled to its length.
 
-    A row whose study has no record there is left out.
+    A row is left out if no record there has its backbone and size of picture, which can change the time tenfold.
     """
     folders = [folder for folder in (lab.folder / "records", store.PUBLISHED / lab.profile) if folder.exists()]
     records, found = store.gather(folders).values(), {}
@@ -71,7 +71,8 @@ def seconds_for(lab: Lab, names: Sequence[str]) -> dict[str, float]:
         timed = [
             (flat(store.completed(each["settings"])), each["seconds"]) for each in records if each["study"] == study
         ]
-        if timed:
+        costly = ours.keys() & {f"{of}model.{each}" for of in ("", "trained.") for each in ("backbone", "size")}
+        if timed := [each for each in timed if all(each[0].get(key) == ours[key] for key in costly)]:
             theirs, found[name] = max(timed, key=lambda each: len(each[0].items() & ours.items()))
             for length in ours.keys() & theirs.keys() & {"training.epochs", "photos", "targets_each"}:
                 found[name] *= ours[length] / theirs[length]

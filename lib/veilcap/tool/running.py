@@ -145,7 +145,7 @@ def _pending(lab: "Lab") -> list[str]:
             "Roughly %s in all and %s for the longest, on the machines of the most similar records.", total, longest
         )
     if len(seconds) < len(pending):
-        log.info("No estimate for %d of them, until a row of their study has a record.", len(pending) - len(seconds))
+        log.info("No estimate for %d of them, until a similar row has a record.", len(pending) - len(seconds))
     return list(pending)
 
 
