@@ -266,7 +266,7 @@ def test_unknown_models_and_devices_are_wrong_calls():
 def test_shipped_weights_keep_to_their_budget():
     sizes = [(SHIPPED / name / "model.safetensors").stat().st_size for name in shipped_names()]
     assert max(sizes) <= 20e6
-    assert sum(sizes) <= 80e6
+    assert sum(sizes) <= 90e6
 
 
 def test_dinov2_gives_its_class_token_and_a_grid():

@@ -12,12 +12,14 @@ from made_up import captioning
 
 import veilcap
 from veilcap.course import ROOT
+from veilcap.data.readers import load_corpus
+from veilcap.data.sources import Sources
 from veilcap.errors import UsageError, VeilcapError
 from veilcap.models.checkpoints import SHIPPED, read_config, shipped_names
 from veilcap.studies import store
 from veilcap.studies.lab import PROFILES, Lab
 from veilcap.studies.records import read_record, write_record
-from veilcap.studies.rows import Job, changed, plain
+from veilcap.studies.rows import Cell, Job, Row, changed, plain
 from veilcap.training import loop
 
 CALLS = []
@@ -187,6 +189,30 @@ def test_every_row_of_the_cpu_profile_has_its_published_record_or_is_listed_as_n
     lab.defined.update(lab.known)
     assert lab.pending() == dict.fromkeys(itertools.chain(*matches), store.NO_RECORD)
     assert not [path for path, record in records.items() if record["commit"].endswith("dirty")]
+
+
+def test_a_fix_of_a_row_outdates_what_is_built_on_it():
+    same = Row().but(captioner="sat")
+    fixed = same.but(cell_dropout=0.5)
+    assert [job.revision for job in (same, Cell(trained=same), Row().but(cell_dropout=0.5))] == [1, 1, 1]
+    assert [job.revision for job in (fixed, Cell(trained=fixed), same.but(start_from=fixed))] == [2, 2, 2]
+
+
+def test_with_flickr8k_alone_our_rows_on_mscoco_are_left_out_unless_named(tmp_path, monkeypatch, scenes):
+    def read(self, name):
+        if name != "flickr8k":
+            raise UsageError(f"no {name} here")
+        return load_corpus(scenes)
+
+    def pending(**options):
+        lab = Lab("cpu", runs_dir=tmp_path, rerun=True, **options)
+        lab.define("victims", {name: lab.row("victims", name) for name in ("ort", "ort-large")})
+        lab.define("victims", {"mine": lab.row("victims", "ort-large")})
+        return list(lab.pending())
+
+    monkeypatch.setattr(Sources, "_read", read)
+    assert pending() == ["victims/ort", "victims/mine"]
+    assert pending(rows=("ort-large",)) == ["victims/ort-large"]
 
 
 def test_each_shipped_captioner_has_its_record():

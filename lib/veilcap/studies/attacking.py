@@ -111,11 +111,10 @@ def summarise(photos: list[Record]) -> dict[str, Any]:
 def _batch_size(cell: Cell, victim: Victim) -> int:
     if not isinstance(victim, OwnVictim):
         return 1
-    if victim.device.type == "cuda":
-        return 50
-    if cell.attack.survive:  # with several channels, a batch would go backward for its photos that held too
+    on_gpu = victim.device.type == "cuda"
+    if cell.attack.survive and not on_gpu:  # with several channels, a batch goes backward for photos that held too
         return 1
-    most = 25 if cell.attack.method == "paper" else 10  # the paper's victims are small
+    most = 50 if on_gpu else 25 if cell.attack.method == "paper" else 10  # the paper's victims are small
     return max(most // math.ceil((victim.size / 224) ** 2), 1)  # the memory grows with the pixels
 
 

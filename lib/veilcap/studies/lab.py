@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from filelock import FileLock, Timeout
 
 from veilcap import course
-from veilcap.data.sources import Sources
+from veilcap.data.sources import Sources, parts
 from veilcap.devices import pick_device
 from veilcap.errors import UsageError
 from veilcap.machine import peak_megabytes
@@ -171,7 +171,14 @@ class Lab:
     def _chosen(self) -> list[Key]:
         if self.rows:
             return [key for key in self.defined if key[1] in self.rows]
-        return [key for key in self.defined if self.profile != "demo" or key in self._live]
+        keys = [key for key in self.defined if self.profile != "demo" or key in self._live]
+        # The MSCOCO sample cannot be fetched, and its absence should not hold up the course's rows on Flickr8k.
+        ours = [key for key in keys if "coco-sample" in parts(self.defined[key].corpus)]
+        ours = [key for key in ours if key in _course(self.profile).defined]
+        if ours and self._has_corpus(Job("flickr8k")) and not self._has_corpus(Job("coco-sample")):
+            log.warning("%d rows are left out, as they need the MSCOCO sample: see docs/data.md", len(ours))
+            return [key for key in keys if key not in ours]
+        return keys
 
     def _unknown(self, name: str, names: list[str]) -> str:
         near = difflib.get_close_matches(name, dict.fromkeys(names), cutoff=0.5) or dict.fromkeys(names)

@@ -36,8 +36,8 @@ class Job:
 
     @property
     def revision(self) -> int:
-        """Raise it when a fix changes the result, and its records no longer count."""
-        return 1
+        """Raise it when a fix changes the result, and its records no longer count, nor those of a job built on it."""
+        return max((value.revision for value in vars(self).values() if isinstance(value, Job)), default=1)
 
     def own_code(self) -> list[str]:
         """The pieces of a user's code that it names, each as "module:object"."""
@@ -88,7 +88,7 @@ class Row(Job):
     @property
     def revision(self) -> int:
         """In revision 1 the attending LSTMs ignored `cell_dropout`."""
-        return super().revision + (self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0)
+        return max(super().revision, 1 + (self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0))
 
     @property
     def ciphers(self) -> tuple[str, ...]:
@@ -130,7 +130,7 @@ class Cell(Job):
 
     @property
     def revision(self) -> int:
-        """A victim that is trained anew must be attacked anew. Our unscripted goals have had one fix of their own."""
+        """Our unscripted goals have had one fix of their own."""
         return super().revision + (self.attack.method == "margin" and self.goal not in ("say", "embed"))
 
     def own_code(self) -> list[str]:
