@@ -45,6 +45,12 @@ def test_a_folder_of_plain_protected_and_broken_photos(tmp_path):
         assert len(entry["caption"].split()) >= 4
 
 
+@pytest.mark.parametrize("name", ["att-scst-large", "ort-large"])
+def test_a_large_victim_knows_a_cat_and_can_be_talked_out_of_it(name):
+    done = veilcap.cloak(sample("cat").pixels, hide="cat", model=name, method="paper", steps=4)
+    assert "cat" in done.before.split() and done.met
+
+
 def test_drpes_planes_are_read_without_the_key(tmp_path):
     veilcap.protect(sample("astronaut").pixels, veilcap.keygen(), tmp_path / "a.png", boxes=[FACE], cipher="drpe")
     real, imaginary = photo_image(open_photo(tmp_path / "a.png"), 512).chunk(2)

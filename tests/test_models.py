@@ -135,8 +135,8 @@ def test_cell_dropout_thins_the_grid_in_training_alone(kind):
 
 
 def test_by_channel_takes_out_what_all_cells_share():
-    model, features = made(replace(KINDS["by-channel"], dropout=0.0)).train(), torch.rand(6, 9, 64)
-    assert torch.allclose(model.project(features + 5 * torch.rand(64)), model.project(features), atol=1e-4)
+    model, features = made(replace(KINDS["by-channel"], dropout=0.0)).train(), torch.rand(6, 9, 128)
+    assert torch.allclose(model.project(features + 5 * torch.rand(128)), model.project(features), atol=1e-4)
     with pytest.raises(UsageError, match="by_channel is for"):
         replace(SMALL, by_channel=True)
 

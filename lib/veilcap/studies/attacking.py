@@ -173,9 +173,10 @@ def _target(
 
 def can_be_target(sentence: str, victim: Victim) -> bool:
     try:
-        return bool(victim.tokenise(f"{sentence} a"))  # with room for a keyword
+        victim.tokenise(f"{sentence} a")  # with room for a keyword
     except UsageError:
         return False
+    return True
 
 
 def _goal(cell: Cell, sentence: str, keyword: str) -> Goal:
