@@ -65,15 +65,14 @@ def seconds_for(lab: Lab, names: Sequence[str]) -> dict[str, float]:
     """
     folders = [folder for folder in (lab.folder / "records", store.PUBLISHED / lab.profile) if folder.exists()]
     records, found = store.gather(folders).values(), {}
+    timed = [(flat(store.completed(each["settings"])), each) for each in records]
     for name in names:
         study, _, row = name.partition("/")
         ours = flat(plain(lab.row(study, row)))
-        timed = [
-            (flat(store.completed(each["settings"])), each["seconds"]) for each in records if each["study"] == study
-        ]
         costly = ours.keys() & {f"{of}model.{each}" for of in ("", "trained.") for each in ("backbone", "size")}
-        if timed := [each for each in timed if all(each[0].get(key) == ours[key] for key in costly)]:
-            theirs, found[name] = max(timed, key=lambda each: len(each[0].items() & ours.items()))
+        in_study = [(settings, record["seconds"]) for settings, record in timed if record["study"] == study]
+        if alike := [each for each in in_study if all(each[0].get(key) == ours[key] for key in costly)]:
+            theirs, found[name] = max(alike, key=lambda each: len(each[0].items() & ours.items()))
             for length in ours.keys() & theirs.keys() & {"training.epochs", "photos", "targets_each"}:
                 found[name] *= ours[length] / theirs[length]
     return found
