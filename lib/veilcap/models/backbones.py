@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from veilcap.errors import VeilcapError
 from veilcap.hub import IMAGENET, hub_folder, quietly
 from veilcap.models.frozen import speed_up
+from veilcap.models.learning import Convolution
 from veilcap.models.settings import SIGLIPS, TRANSFORMERS, ModelSettings
 from veilcap.models.siglip import REPOSITORIES, WIDTH, Siglip
 
@@ -100,6 +101,9 @@ def _resnet(settings: ModelSettings) -> tuple[nn.Module, int]:
     # The first ReLU gives the same after the pooling as before it, on a quarter of the values.
     for name in ("conv1", "bn1", "maxpool", "relu", "layer1", "layer2", "layer3", "layer4"):
         network.add_module(name, resnet.get_submodule(name))
+    for part in network.modules():
+        if isinstance(part, nn.Conv2d):
+            part.__class__ = Convolution
     return network, resnet.fc.in_features
 
 

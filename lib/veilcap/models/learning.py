@@ -1,0 +1,38 @@
+"""A ResNet's convolutions, with a faster gradient for their weights. It is the same gradient, up to rounding.
+
+On a CPU with only AVX2, torch's kernel for it takes half as long again as the one matrix product that it amounts to.
+"""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+
+class Convolution(nn.Conv2d):
+    """Square, in one group, and without dilation."""
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        plain = inputs.is_cpu and not torch.is_autocast_enabled("cpu")
+        if not (plain and self.weight.requires_grad and torch.backends.cpu.get_cpu_capability() == "AVX2"):
+            return super().forward(inputs)
+        return _ToWeight.apply(self._conv_forward(inputs, self.weight.detach(), self.bias), inputs, self.weight, self)
+
+
+class _ToWeight(torch.autograd.Function):
+    """Hands the outputs on as they are. Torch still finds the gradient of the inputs, and this finds the weight's."""
+
+    @staticmethod
+    def forward(context: Any, outputs: Tensor, inputs: Tensor, weight: Tensor, layer: nn.Conv2d) -> Tensor:
+        context.save_for_backward(inputs)
+        context.shape = layer.kernel_size[0], layer.stride[0], layer.padding[0]
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor, None, Tensor, None]:
+        (inputs,), (side, stride, margin) = context.saved_tensors, context.shape
+        pixels = (F.pad(inputs, (margin,) * 4) if margin else inputs).permute(0, 2, 3, 1)
+        patches = pixels.unfold(1, side, stride).unfold(2, side, stride).movedim(3, -1)  # (B, H, W, side, side, C)
+        to_weight = torch.tensordot(gradient.permute(0, 2, 3, 1), patches, ([0, 1, 2], [0, 1, 2]))
+        return gradient, None, to_weight.permute(0, 3, 1, 2), None
