@@ -1,4 +1,6 @@
-"""The kinds of row that notebooks 05, 07 and 09 define and measure in their own cells."""
+"""The kinds of row that notebooks 04, 05, 07 and 09 define and measure in their own cells."""
+
+import math
 
 import pytest
 import torch
@@ -93,6 +95,14 @@ def test_timing_measures_a_trained_row(scenes, small_row, tmp_path):
     record = cells_of("05")["Timing"](corpus="any", row=small_row).measure(Bench(Sources(scenes), CPU, 0, tmp_path))
     assert record["seconds_by_side"][1024] > 10 * record["seconds_by_side"][16]
     assert record["scores"]["inference_seconds"] > 0
+
+
+def test_a_trial_scores_the_dev_photos_alone(scenes, small_row, tmp_path):
+    bench = Bench(Sources(scenes), CPU, 0, tmp_path)
+    record = cells_of("04")["Trial"](corpus="any", row=small_row).measure(bench)
+    assert list(record["photos"]) == [example.name for example in bench.sources.corpus("any").dev]
+    assert record["scores"]["dev_CIDEr"] == pytest.approx(max(each["dev_CIDEr"] for each in record["history"]), abs=1)
+    assert 0 < record["scores"]["surprise"] < math.log(record["vocabulary"])  # which guessing would give
 
 
 def test_the_softmax_takes_longer_over_more_words():

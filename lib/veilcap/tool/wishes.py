@@ -25,7 +25,8 @@ class Wish:
     ) -> None:
         self.say, self.added, self.keywords, self.similars = say, _keywords(add), _keywords(hide), similars
         if (say is not None or bool(self.added) or like is not None) + bool(self.keywords) + scramble != 1:
-            raise UsageError("choose one goal: --say (with or without --add), --add, --hide, --scramble or --like")
+            goals = "--say (with or without --add), --add, --hide, --scramble or, with --transfer, --like"
+            raise UsageError(f"choose one goal: {goals}")
         more = None if isinstance(similars, bool) else Path(similars)
         if more and not self.keywords:
             raise UsageError("similar words are only for --hide")
