@@ -191,6 +191,12 @@ def test_every_row_of_the_cpu_profile_has_its_published_record_or_is_listed_as_n
     assert not [path for path, record in records.items() if record["commit"].endswith("dirty")]
 
 
+@pytest.mark.parametrize("profile", ["demo", "cpu"])
+def test_a_study_without_records_is_an_empty_table(tmp_path, profile):
+    table = veilcap.results(Lab(profile, runs_dir=tmp_path), study="mine")
+    assert table.empty and "row" in table
+
+
 def test_a_fix_of_a_row_outdates_what_is_built_on_it():
     same = Row().but(captioner="sat")
     fixed = same.but(cell_dropout=0.5)

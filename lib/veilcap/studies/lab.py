@@ -153,11 +153,11 @@ class Lab:
         Scores on drawn scenes never stand in a table of results, so the demo shows just those published for `cpu`.
         """
         records, rows = self.shown, self.known
-        if records is None and self.profile == "demo":
-            records, rows = store.gather(store.PUBLISHED / "cpu" / (study or "")), _course("cpu").defined
-        elif records is None:
-            folders = [place / (study or "") for place in (self.folder / "records", store.PUBLISHED / self.profile)]
-            records = store.gather(folder for folder in folders if folder.exists())
+        if records is None:
+            places = [self.folder / "records", store.PUBLISHED / self.profile]
+            if self.profile == "demo":
+                places, rows = [store.PUBLISHED / "cpu"], _course("cpu").defined
+            records = store.gather(folder for place in places if (folder := place / (study or "")).exists())
         wanted = {path: record for path, record in records.items() if study in (None, record["study"])}
         for name, path, record in store.labelled(wanted, rows):
             if "@" not in name or not (store.is_published(path) or store.is_aside(path, record)):
