@@ -191,6 +191,18 @@ def test_every_row_of_the_cpu_profile_has_its_published_record_or_is_listed_as_n
     assert not [path for path, record in records.items() if record["commit"].endswith("dirty")]
 
 
+def test_the_long_rows_have_the_recipe_that_the_rule_picks_from_the_trials():
+    surprise, known = veilcap.results(study="recipe").set_index("row").surprise, Lab("cpu").known
+    winner = surprise[["fast", "fast-kept", "slow", "slow-kept"]].idxmin()
+    waits, mirrors = (surprise[f"{winner}-{change}"] < surprise[winner] for change in ("waits", "mirrored"))
+    best = known["recipe", winner].row
+    for name in ("none", "blocks-2-4", "all", "blocked"):
+        row = known["captioning", f"long-{name}"]
+        assert row.model.keep_statistics == best.model.keep_statistics
+        assert row.training == best.but(epochs=6, frozen_epochs=int(waits)).training
+        assert row.views == (f"{row.cipher}-mirrored",) * int(mirrors)
+
+
 @pytest.mark.parametrize("profile", ["demo", "cpu"])
 def test_a_study_without_records_is_an_empty_table(tmp_path, profile):
     table = veilcap.results(Lab(profile, runs_dir=tmp_path), study="mine")

@@ -19,7 +19,7 @@ _METHODS = {
     "full-drpe": RED,
     "proposed": BLUE,
     "dual-stream": BLUE,
-    **dict.fromkeys(("layers", "glove", "tune"), BLUE),  # the proposed method with one setting changed
+    **dict.fromkeys(("layers", "glove", "tune", "long"), BLUE),  # the proposed method with one setting changed
     "sat": ORANGE,
     "fc": PINK,
     "att": GREEN,
