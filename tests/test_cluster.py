@@ -65,7 +65,7 @@ def test_each_task_does_one_row_and_a_preempted_one_resumes(scenes, tmp_path, mo
 
 def test_a_script_for_gpus_is_written_on_a_machine_without_one():
     text = Path(*veilcap.run("03", profile="paper", device="cuda", slurm=True)).read_text()
-    assert "--gpus=1" in text and "--device=cuda" in text and "rows=(proposed)" in text
+    assert "--gpus=1" in text and "--device=cuda" in text and "rows=(captioning/proposed)" in text
 
 
 def test_the_time_is_that_of_the_most_similar_record_at_this_length():

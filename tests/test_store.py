@@ -56,6 +56,17 @@ def ran(lab):
     return CALLS
 
 
+def test_a_row_can_be_named_as_the_dry_run_lists_it(lab):
+    def in_two_studies(*rows):
+        (both := lab(rows=rows)).define("others", {"first": Counted(level=2)}, live=["first"])
+        return both
+
+    assert list(in_two_studies("first").pending()) == ["counts/first", "others/first"]
+    assert ran(in_two_studies("others/first")) == [(2, 0)]
+    with pytest.raises(UsageError, match="no row 'other/first'; it has others/first"):
+        in_two_studies("other/first").run()
+
+
 def test_a_row_runs_again_only_if_something_changed(lab, monkeypatch):
     assert lab().pending() == dict.fromkeys(["counts/first", "counts/first-seed1"], "it has no record")
     assert ran(lab(rows=("first",))) == [(1, 0)]

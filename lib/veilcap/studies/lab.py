@@ -30,7 +30,7 @@ PROFILES = ("demo", "cpu", "paper")
 
 @dataclass(frozen=True)
 class Lab:
-    """`rows`, if given, limits what `run` runs. `rerun` runs a row again even though its record matches."""
+    """`rows`, if given, limits `run` to each "row" or "study/row". `rerun` runs a row again though it is done."""
 
     profile: str = "demo"
     data_dir: Path | None = None
@@ -125,7 +125,7 @@ class Lab:
     def check_rows(self, also: Collection[str] = ()) -> None:
         """Refuse a name in `rows` that neither this notebook nor the course defines."""
         for name in self.rows:
-            if name not in (names := [*also, *(key[1] for key in self.known)]):
+            if name not in (names := [*also, *("/".join(key) if "/" in name else key[1] for key in self.known)]):
                 raise UsageError(self._unknown(name, names))
 
     def run_one(self, study: str, name: str) -> Record:
@@ -170,7 +170,7 @@ class Lab:
 
     def _chosen(self) -> list[Key]:
         if self.rows:
-            return [key for key in self.defined if key[1] in self.rows]
+            return [key for key in self.defined if key[1] in self.rows or "/".join(key) in self.rows]
         keys = [key for key in self.defined if self.profile != "demo" or key in self._live]
         # The MSCOCO sample cannot be fetched, and its absence should not hold up the course's rows on Flickr8k.
         ours = [key for key in keys if "coco-sample" in parts(self.defined[key].corpus)]

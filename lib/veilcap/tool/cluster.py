@@ -48,7 +48,7 @@ def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
     text = SCRIPT.format(
         name=script.name,
         gpu=" --gpus=1" * (device == "cuda" or (device, lab.profile) == ("auto", "paper")),
-        rows=shlex.join(dict.fromkeys(name.partition("/")[2] for name in lab.pending())),
+        rows=shlex.join(lab.pending()),
         run=shlex.join(run),
         rerun=" --rerun" * lab.rerun,
         chosen="".join(f" --rows {shlex.quote(name)}" for name in lab.rows),
