@@ -118,7 +118,14 @@ def test_leaving_early_is_a_failure(tmp_path):
 
 @pytest.mark.parametrize(
     "arguments",
-    [["nothing"], ["--profile", "huge"], ["--device", "tpu"], ["--seed", "-1"], ["--rows", "nothing", "--dry-run"]],
+    [
+        ["nothing"],
+        ["--profile", "huge"],
+        ["--device", "tpu"],
+        ["--seed", "-1"],
+        ["--rows", "nothing", "--dry-run"],
+        ["--rows", "captioning/", "--dry-run"],
+    ],
 )
 def test_a_wrong_call_exits_with_2_before_anything_runs(arguments, monkeypatch, capsys):
     assert command(monkeypatch, "run", *arguments) == 2

@@ -68,7 +68,7 @@ def run(
         for path in paths:
             read_rows(path, planned)
         untagged = "".join(source for path in paths if path not in course.notebooks() for source in course.cells(path))
-        planned.check_rows(also=[name for name in wanted if name.rpartition("/")[2] in untagged])
+        planned.check_rows(also=[name for name in wanted if (name.rpartition("/")[2] or name) in untagged])
     if dry_run:
         return _pending(planned)
     if slurm:
