@@ -11,5 +11,5 @@ class Bundle(BuildHookInterface):
         if version == "editable":
             return
         root = Path(self.root)
-        for path in [*root.glob("notebooks/*.ipynb"), *root.glob("figures/records/**/*.json")]:
+        for path in [*root.glob("notebooks/*.ipynb"), *root.glob("figures/records/**/*.json*")]:
             build_data["force_include"][str(path)] = f"veilcap/bundled/{path.relative_to(root).as_posix()}"

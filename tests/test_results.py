@@ -25,7 +25,7 @@ def verdict(photos, *pairs, measure="CIDEr", luck=0):
 
 def test_every_published_record_is_one_line_with_its_own_numbers():
     lines = veilcap.results()
-    assert sorted(lines.path) == sorted(PUBLISHED.glob("*/*/*.json"))
+    assert sorted(lines.path) == sorted(PUBLISHED.glob("*/*/*.json*"))
     assert not lines.duplicated(["profile", "study", "row", "seed"]).any()
     blocked = lines.query("study == 'captioning' and row == 'blocked'").set_index("seed")
     stored_score = json.loads((PUBLISHED / "cpu/captioning/blocked-seed2.json").read_bytes())["scores"]["CIDEr"]

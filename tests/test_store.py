@@ -1,6 +1,7 @@
 """Whether a row is done, and that no record is lost to another."""
 
 import fnmatch
+import gzip
 import itertools
 import re
 import shutil
@@ -115,8 +116,10 @@ def test_what_the_last_row_lacks_stops_the_first(lab, small_row, monkeypatch):
     assert CALLS == []
 
 
-def test_a_published_record_that_stands_for_a_run_is_left_in_the_runs_folder(lab, tmp_path, monkeypatch):
-    ours, *_ = veilcap.publish(lab().run(), tmp_path / "published")
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_published_record_that_stands_for_a_run_is_left_in_the_runs_folder(lab, tmp_path, monkeypatch, compress):
+    ours, *_ = written = lab().run()
+    veilcap.publish(written, tmp_path / "published", compress=compress)
     monkeypatch.setattr(store, "PUBLISHED", tmp_path / "published")
     assert ran(lab(runs_dir=tmp_path / "yours")) == []
     assert (tmp_path / "yours/demo/records/counts/first.json").read_bytes() == ours.read_bytes()
@@ -141,6 +144,35 @@ def test_publishing_replaces_a_record_only_when_forced(tmp_path):
     assert list(target.parent.iterdir()) == [target] and target.read_bytes() == (tmp_path / "first.json").read_bytes()
     veilcap.publish(tmp_path / "second.json", out, force=True)
     assert target.read_bytes() == (tmp_path / "second.json").read_bytes()
+
+
+def test_a_compressed_record_is_the_same_record(tmp_path):
+    write_record(plain := tmp_path / "a.json", captioning("lr-0.1@mine", 30))
+    (packed,) = veilcap.publish(plain, tmp_path / "packed", compress=True)
+    assert packed.name == "lr-0.1@mine.json.gz" and gzip.decompress(packed.read_bytes()) == plain.read_bytes()
+    assert veilcap.results(tmp_path / "packed").drop(columns="path").equals(veilcap.results(plain).drop(columns="path"))
+    (unpacked,) = veilcap.publish(tmp_path / "packed", tmp_path / "unpacked")
+    assert unpacked.read_bytes() == plain.read_bytes()
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_a_row_is_never_published_in_both_forms(tmp_path, compress):
+    write_record(first := tmp_path / "first.json", captioning("mine", 30))
+    write_record(second := tmp_path / "second.json", captioning("mine", 31))
+    (target,) = veilcap.publish(first, out := tmp_path / "out", compress=compress)
+    with pytest.raises(VeilcapError, match="--force replaces it"):
+        veilcap.publish(second, out, compress=not compress)
+    veilcap.publish(second, out, compress=not compress, force=True)
+    assert list(target.parent.iterdir()) == [target] and read_record(target) == read_record(second)
+
+
+@pytest.mark.parametrize("damage", [lambda b: b[:-9], lambda b: b[:10] + bytes([255] * 9) + b[19:], gzip.decompress])
+def test_a_damaged_compressed_record_is_named(tmp_path, damage):
+    write_record(tmp_path / "a.json", captioning("mine", 30))
+    (packed,) = veilcap.publish(tmp_path / "a.json", tmp_path / "out", compress=True)
+    packed.write_bytes(damage(packed.read_bytes()))
+    with pytest.raises(VeilcapError, match=r"mine\.json\.gz: damaged"):
+        veilcap.results(tmp_path / "out")
 
 
 @pytest.mark.parametrize(("record", "cause"), [({"meteor": False}, "no METEOR"), ({"name": "../x"}, "plain name")])
@@ -196,7 +228,7 @@ def test_every_row_of_the_cpu_profile_has_its_published_record_or_is_listed_as_n
     patterns = re.findall(r"`([\w-]+/[\w*-]+)`", listed[1])
     matches = [fnmatch.filter(map("/".join, lab.known), pattern) for pattern in patterns]
     assert all(matches)
-    assert {(path.parent.name, path.stem) for path in records} <= set(lab.known)
+    assert {(path.parent.name, path.name.partition(".json")[0]) for path in records} <= set(lab.known)
     lab.defined.update(lab.known)
     assert lab.pending() == dict.fromkeys(itertools.chain(*matches), store.NO_RECORD)
     assert not [path for path, record in records.items() if record["commit"].endswith("dirty")]
@@ -247,5 +279,5 @@ def test_with_flickr8k_alone_our_rows_on_mscoco_are_left_out_unless_named(tmp_pa
 def test_each_shipped_captioner_has_its_record():
     assert {"default", "flickr8k-only", "dual-stream"} <= set(shipped_names())
     for name in shipped_names():
-        (path,) = store.PUBLISHED.glob(f"cpu/*/{name}.json")
+        (path,) = store.PUBLISHED.glob(f"cpu/*/{name}.json*")
         assert not store.mismatch(read_record(path), read_config(SHIPPED / name)["origin"])

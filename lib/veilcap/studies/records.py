@@ -1,8 +1,10 @@
 """Records: one JSON file for each finished row, written whole or not at all, and never edited."""
 
 import functools
+import gzip
 import json
 import re
+import zlib
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from veilcap.files import write_bytes
 
 Record = dict[str, Any]
 FORMAT = 1
+SUFFIXES = (".json", ".json.gz")  # a published record may be compressed
 
 
 def head(profile: str, study: str, row: str, device: object, processes: int = 1) -> Record:
@@ -29,9 +32,16 @@ def write_record(path: Path, record: Record) -> None:
     write_bytes(path, f"{{\n{fields}\n}}\n".encode())
 
 
+def uncompressed(path: Path) -> bytes:
+    try:
+        return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise VeilcapError(f"{path}: damaged, or not compressed by gzip") from None
+
+
 def read_record(path: Path) -> Record:
     try:
-        record = json.loads(_renamed(path.read_bytes()))
+        record = json.loads(_renamed(uncompressed(path)))
         check_format(path, record["format"], FORMAT)
     except (ValueError, KeyError, TypeError):
         raise VeilcapError(f"{path}: damaged, or not a record") from None

@@ -16,10 +16,10 @@ from pathlib import Path
 from veilcap.course import ROOT
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.files import Paths, as_paths
-from veilcap.studies.records import Record, flat, read_record, write_record
+from veilcap.studies.records import SUFFIXES, Record, flat, read_record, uncompressed, write_record
 from veilcap.studies.rows import Cell, Job, Row, changed, plain
 
-PUBLISHED = ROOT / "figures" / "records"  # as <profile>/<study>/<row>.json
+PUBLISHED = ROOT / "figures" / "records"  # as <profile>/<study>/<row>.json, or .json.gz
 CAUSES = {"seed": "another seed", "data": "other data", "revision": "another revision", "own_code": "other code"}
 NO_RECORD = "it has no record"
 _SEED = re.compile(r"(.*)-seed(\d+)")
@@ -67,8 +67,8 @@ def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> s
 
 def find(place: Path, published: Path, wanted: Record, kind: type[Job]) -> tuple[Record | None, str]:
     """The run's record: in its place, set aside beside that, or published. Without one, the reason."""
-    paths = [place, *sorted(place.parent.glob(f"{glob.escape(place.stem)}@*.json")), published]
-    reasons = []
+    aside = sorted(place.parent.glob(f"{glob.escape(place.stem)}@*.json"))
+    paths, reasons = [place, *aside, *map(published.with_suffix, SUFFIXES)], []
     for record in (read_record(path) for path in paths if path.exists()):
         if not (other := mismatch(record, wanted, kind)):
             return record, ""
@@ -90,7 +90,8 @@ def gather(paths: Paths) -> dict[Path, Record]:
     for given in as_paths(paths):
         if not given.exists():
             raise UsageError(f"{given}: no such file or folder")
-        for path in sorted(given.rglob("[!.]*.json")) if given.is_dir() else [given]:
+        below = (path for suffix in SUFFIXES for path in given.rglob(f"[!.]*{suffix}"))
+        for path in sorted(below) if given.is_dir() else [given]:
             if path == given or _may_be_record(path):
                 found[path] = read_record(path)
                 if missing := {"profile", "study", "row", "seed", "data", "settings", "scores"} - found[path].keys():
@@ -126,12 +127,12 @@ def is_published(path: Path) -> bool:
 
 
 def is_aside(path: Path, record: Record) -> bool:
-    return "@" in path.stem and path.stem != record["row"]
+    return "@" in path.stem and path.name not in (record["row"] + suffix for suffix in SUFFIXES)
 
 
 def _may_be_record(path: Path) -> bool:
     """A file that cannot be read, and begins like a record, is not passed over."""
     try:
-        return isinstance(content := json.loads(text := path.read_bytes()), dict) and "study" in content
+        return isinstance(content := json.loads(text := uncompressed(path)), dict) and "study" in content
     except ValueError:
         return b'"profile"' in text or b'"format"' in text

@@ -1,5 +1,6 @@
 """`train`, `publish` and `fetch`: the work on studies that needs no notebook."""
 
+import gzip
 import os
 from collections.abc import Iterable
 from pathlib import Path
@@ -80,13 +81,16 @@ def train_command(
         echo(f"Kept epoch {record['best_epoch']}. Use it with --model {model}; its record is {output / 'record.json'}")
 
 
-def publish(paths: Paths, output: PathLike = "figures/records", *, force: bool = False) -> list[Path]:
+def publish(
+    paths: Paths, output: PathLike = "figures/records", *, force: bool = False, compress: bool = False
+) -> list[Path]:
     """Copy records, or all those under a folder such as runs/cpu, byte for byte to `output`/<profile>/<study>/.
 
-    It replaces another record only with `force`. If one is refused, none is copied.
+    It replaces another record only with `force`. If one is refused, none is copied. With `compress`, the bytes go
+    through gzip. A row that is there already keeps its file's name, and so its form.
     """
     from veilcap.studies import store
-    from veilcap.studies.records import read_record
+    from veilcap.studies.records import SUFFIXES, read_record, uncompressed
 
     copies: dict[Path, Path] = {}
     for path, record in store.gather(paths).items():
@@ -98,7 +102,8 @@ def publish(paths: Paths, output: PathLike = "figures/records", *, force: bool =
             continue
         if "METEOR" in record["scores"] and record["scores"]["METEOR"] is None:
             raise VeilcapError(f"{path}: has no METEOR, which a published record needs; it takes Java, and real photos")
-        target = Path(output, *parts)
+        forms = [Path(output, *parts).with_suffix(suffix) for suffix in SUFFIXES]
+        target = next(filter(Path.exists, forms), forms[compress])
         rival = copies.get(target) or (target if target.exists() and not force else path)
         if (there := read_record(rival)) != record:
             cause = store.mismatch(there, record) or "the same settings and other results"
@@ -109,7 +114,8 @@ def publish(paths: Paths, output: PathLike = "figures/records", *, force: bool =
         log.warning("There are no records to publish.")
     for target, path in copies.items():
         if force or not target.exists():
-            write_bytes(target, path.read_bytes(), replace=force)
+            text = uncompressed(path)
+            write_bytes(target, gzip.compress(text, mtime=0) if target.suffix == ".gz" else text, replace=force)
     return list(copies)
 
 
@@ -117,9 +123,10 @@ def publish_command(
     records: Annotated[list[Path], Argument(metavar="RECORD...", help="Files, or folders such as runs/cpu/records.")],
     output: Annotated[Path, Option("--output", "-o", metavar="DIR", help="Where to.")] = Path("figures/records"),
     force: Annotated[bool, Option("--force", help="Replace a row's record by another.")] = False,
+    compress: Annotated[bool, Option("--compress", help="Write .json.gz, a fifth of the size.")] = False,
 ) -> None:
     """Copy a run's records to those from which the figures are drawn."""
-    for path in publish(records, output, force=force):
+    for path in publish(records, output, force=force, compress=compress):
         echo(path)
 
 
