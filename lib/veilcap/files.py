@@ -1,9 +1,11 @@
 """Writing files whole or not at all, and where downloads and caches go."""
 
+import gzip
 import json
 import os
 import secrets
 import unicodedata
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -71,6 +73,13 @@ def atomic(path: Path, sync: bool = True, *, replace: bool = True, private: bool
 def write_bytes(path: Path, content: bytes, *, replace: bool = True, private: bool = False) -> None:
     with atomic(path, replace=replace, private=private) as stream:
         stream.write(content)
+
+
+def uncompressed(path: Path) -> bytes:
+    try:
+        return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+    except (gzip.BadGzipFile, EOFError, zlib.error):
+        raise VeilcapError(f"{path}: damaged, or not compressed by gzip") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:

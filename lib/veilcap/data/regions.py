@@ -4,7 +4,6 @@ They are model-labelled, and are kept as (left, top, right, bottom) in shares of
 they fit the photo at any size.
 """
 
-import gzip
 import hashlib
 import json
 from collections.abc import Callable, Iterable, Sequence
@@ -14,7 +13,7 @@ import numpy as np
 
 from veilcap.data.corpus import Corpus, Example
 from veilcap.data.scenes import face_boxes, is_drawn
-from veilcap.files import cache_dir, write_bytes
+from veilcap.files import cache_dir, uncompressed, write_bytes
 from veilcap.photos import read_rgb
 from veilcap.progress import track
 from veilcap.regions.boxes import Box
@@ -62,8 +61,7 @@ def detect_regions(examples: Sequence[Example], kind: str, path: Path) -> dict[s
 
 
 def read_edges(path: Path) -> dict[str, list[Edges]]:
-    unpack = gzip.decompress if path.suffix == ".gz" else bytes
-    return json.loads(unpack(path.read_bytes()))["boxes"] if path.exists() else {}
+    return json.loads(uncompressed(path))["boxes"] if path.exists() else {}
 
 
 def to_boxes(regions: Iterable[Edges], width: int, height: int) -> list[Box]:

@@ -1,16 +1,14 @@
 """Records: one JSON file for each finished row, written whole or not at all, and never edited."""
 
 import functools
-import gzip
 import json
 import re
-import zlib
 from pathlib import Path
 from typing import Any
 
 from veilcap import machine
 from veilcap.errors import VeilcapError, check_format
-from veilcap.files import write_bytes
+from veilcap.files import uncompressed, write_bytes
 
 Record = dict[str, Any]
 FORMAT = 1
@@ -30,13 +28,6 @@ def write_record(path: Path, record: Record) -> None:
     compact = functools.partial(json.dumps, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
     fields = ",\n".join(f"{compact(name)}: {compact(value)}" for name, value in record.items())
     write_bytes(path, f"{{\n{fields}\n}}\n".encode())
-
-
-def uncompressed(path: Path) -> bytes:
-    try:
-        return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
-    except (gzip.BadGzipFile, EOFError, zlib.error):
-        raise VeilcapError(f"{path}: damaged, or not compressed by gzip") from None
 
 
 def read_record(path: Path) -> Record:

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from veilcap.course import ROOT
 from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
-from veilcap.files import Paths, as_paths
-from veilcap.studies.records import SUFFIXES, Record, flat, read_record, uncompressed, write_record
+from veilcap.files import Paths, as_paths, uncompressed
+from veilcap.studies.records import SUFFIXES, Record, flat, read_record, write_record
 from veilcap.studies.rows import Cell, Job, Row, changed, plain
 
 PUBLISHED = ROOT / "figures" / "records"  # as <profile>/<study>/<row>.json, or .json.gz

@@ -11,7 +11,7 @@ from typer import Argument, Option, echo
 
 from veilcap.data import downloads
 from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import PathLike, Paths, as_paths, write_bytes
+from veilcap.files import PathLike, Paths, as_paths, uncompressed, write_bytes
 from veilcap.machine import peak_megabytes
 from veilcap.progress import log
 from veilcap.regions import detectors
@@ -90,7 +90,7 @@ def publish(
     through gzip. A row that is there already keeps its file's name, and so its form.
     """
     from veilcap.studies import store
-    from veilcap.studies.records import SUFFIXES, read_record, uncompressed
+    from veilcap.studies.records import SUFFIXES, read_record
 
     copies: dict[Path, Path] = {}
     for path, record in store.gather(paths).items():
