@@ -316,6 +316,14 @@ def test_a_backbone_waits_for_the_decoder_and_then_learns(scenes, small_row, tmp
     assert not torch.equal(backbone(frozen_epochs=1, epochs=3), first)
 
 
+def test_an_epoch_in_which_the_backbone_waits_gives_no_time_left(scenes, small_row, tmp_path, monkeypatch):
+    lines = []
+    monkeypatch.setattr(loop.log, "info", lambda layout, *values: lines.append(layout % values))
+    veilcap.train(small_row.but(frozen_epochs=1, epochs=2), scenes, tmp_path)
+    waited, learned = (line for line in lines if line.startswith("epoch") and "dev CIDEr" in line)
+    assert "left" not in waited and learned.endswith(", 00:00 left")
+
+
 def test_a_mirrored_view_hides_the_mirrored_region(scenes):
     examples = load_corpus(scenes).dev[:1]
     images = Images(examples, {examples[0].name: [(0, 0.25, 0.25, 1)]}, ["black", "black-mirrored"], 32, 0, CPU)

@@ -83,7 +83,7 @@ def fit(
         batches = [order[start : start + settings.batch] for start in range(first, len(order), settings.batch)]
         shares = [_share(batch, settings.micro_batch) for batch in batches]
         inputs = train.batches([part for share in shares for part in share], epoch)
-        waits = epoch < settings.frozen_epochs and not model.encoder.frozen
+        waits, began = epoch < settings.frozen_epochs and not model.encoder.frozen, progress.seconds
         model.train().encoder.train(not waits)
         for batch, share in track(zip(batches, shares, strict=True), f"epoch {epoch + 1}", len(batches)):
             torch.manual_seed(int(np.random.default_rng([seed, progress.step, processes.rank()]).integers(2**62)))
@@ -123,9 +123,10 @@ def fit(
         progress.measure_sum, progress.size_sum = 0.0, 0
         save()
         if processes.rank() == 0:
-            left = time_left(progress.seconds, epoch + 1, settings.epochs)
             measures = f"{objective.measure} {mean_measure:.3f}, dev CIDEr {score:.1f}"
-            log.info("epoch %d of %d: %s, %s left", epoch + 1, settings.epochs, measures, left)
+            if not waits and not first:  # only a whole epoch like those to come tells their time
+                measures += f", {time_left(progress.seconds - began, 1, settings.epochs - epoch)} left"
+            log.info("epoch %d of %d: %s", epoch + 1, settings.epochs, measures)
     processes.gather(None)  # no process reads the checkpoint before the first has written it
     return progress
 
