@@ -246,6 +246,13 @@ def test_the_long_rows_have_the_recipe_that_the_rule_picks_from_the_trials():
         assert row.views == (f"{row.cipher}-mirrored",) * int(mirrors)
 
 
+def test_the_long_row_that_is_trained_on_was_the_best_on_dev():
+    paths, known = veilcap.results(study="captioning").groupby("row").path.first(), Lab("cpu").known
+    histories = {row: read_record(paths[row])["history"] for row in ("long-none", "long-blocks-2-4", "long-all")}
+    best = max(histories, key=lambda row: max(epoch["dev_CIDEr"] for epoch in histories[row]))
+    assert known["captioning", "long-on"].start_from == known["captioning", best]
+
+
 @pytest.mark.parametrize("profile", ["demo", "cpu"])
 def test_a_study_without_records_is_an_empty_table(tmp_path, profile):
     table = veilcap.results(Lab(profile, runs_dir=tmp_path), study="mine")
