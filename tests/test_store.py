@@ -251,6 +251,13 @@ def test_the_long_row_that_is_trained_on_was_the_best_on_dev():
     histories = {row: read_record(paths[row])["history"] for row in ("long-none", "long-blocks-2-4", "long-all")}
     best = max(histories, key=lambda row: max(epoch["dev_CIDEr"] for epoch in histories[row]))
     assert known["captioning", "long-on"].start_from == known["captioning", best]
+    assert read_record(paths["long-on"])["best_epoch"] < 6  # or its rule would call for another round
+
+
+def test_the_newer_encoders_learn_at_the_rate_that_won_their_trials():
+    surprise, known = veilcap.results(study="recipe").set_index("row").surprise, Lab("cpu").known
+    winner, row = known["recipe", surprise.filter(like="-newer").idxmin()].row, known["captioning", "long-newer"]
+    assert (row.model.weights, row.training.backbone_rate) == (winner.model.weights, winner.training.backbone_rate)
 
 
 @pytest.mark.parametrize("profile", ["demo", "cpu"])
