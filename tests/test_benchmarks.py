@@ -1,6 +1,7 @@
 """The quick pairs of `make bench`, for the agreement of their two sides. Their times are not judged here."""
 
 from dataclasses import replace
+from unittest.mock import Mock
 
 import baselines
 import gpu
@@ -10,7 +11,9 @@ import torch
 from test_training import prepared
 
 import veilcap
+from veilcap.data.readers import load_corpus
 from veilcap.data.sources import Sources
+from veilcap.files import read_json
 from veilcap.models.decoding import describe
 
 
@@ -42,3 +45,20 @@ def test_the_gpu_check_sees_no_difference_on_one_device_and_sees_a_planted_one(s
     model.output_norm.register_forward_hook(lambda _, __, output: output * next(scales))
     found = gpu.differences(model, images)
     assert [found[name] > most for name, most in gpu.TOLERANCES.items()] == [False, True, True]
+
+
+def test_the_gpu_check_keeps_the_rows_that_it_measured_before_one_fails(scenes, small_row, tmp_path, monkeypatch):
+    peaks = [5e6, torch.OutOfMemoryError("the second row")]
+    for name in ("synchronize", "empty_cache", "reset_peak_memory_stats"):
+        monkeypatch.setattr(torch.cuda, name, Mock())
+    monkeypatch.setattr(torch.cuda, "max_memory_reserved", Mock(side_effect=peaks))
+    on_cpu = {"pick_device": lambda _: torch.device("cpu"), "environ": {}, "WARM": 1, "TIMED": 1}
+    for name, value in (on_cpu | {"ROWS": dict.fromkeys(("first", "second"), small_row)}).items():
+        monkeypatch.setattr(gpu, name, value)
+    monkeypatch.setattr(Sources, "corpus", lambda _, __: load_corpus(scenes))
+    monkeypatch.setattr("sys.argv", ["gpu.py", "--data", str(scenes), "-o", str(tmp_path / "new")])
+    with pytest.raises(torch.OutOfMemoryError):
+        gpu.main()
+    ((name, row),) = read_json(tmp_path / "new" / "gpu.json")["rows"].items()
+    assert (name, row["agrees"], row["reserved_megabytes"]) == ("first", True, 5)
+    assert row["photos_per_second"] > 0

@@ -63,8 +63,9 @@ def test_each_task_does_one_row_and_a_preempted_one_resumes(scenes, tmp_path, mo
     assert only == "notebooks"
 
 
-def test_a_script_for_gpus_is_written_on_a_machine_without_one():
-    text = Path(*veilcap.run("03", profile="paper", device="cuda", slurm=True)).read_text()
+@pytest.mark.parametrize("device", ["cuda", "auto"])
+def test_a_script_for_gpus_is_written_on_a_machine_without_one(device):
+    text = Path(*veilcap.run("03", profile="paper", device=device, slurm=True)).read_text()
     assert "--gpus=1" in text and "--device=cuda" in text and "rows=(captioning/proposed)" in text
 
 

@@ -92,6 +92,7 @@ def main() -> int:
     parser.add_argument("-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the record")
     given, rows = parser.parse_args(), {}
     device, sources = pick_device("cuda"), Sources(given.data)
+    record = provenance(device.type) | {"data": sources.describe("flickr8k"), "rows": rows}
     for name, row in ROWS.items():
         with tempfile.TemporaryDirectory() as folder:
             environ["VEILCAP_CACHE"] = folder
@@ -99,7 +100,7 @@ def main() -> int:
             rows[name] = found = measure(row, Bench(sources, device, 0, Path(folder)))
         print(f"{name}: {found['photos_per_second']:.0f} photos a second, {found['reserved_megabytes']} MB")
         print(f"  {'agrees with' if found['agrees'] else 'DIFFERS from'} the CPU: {found['differences']}", flush=True)
-    write_json(given.output / "gpu.json", provenance("cuda") | {"data": sources.describe("flickr8k"), "rows": rows})
+        write_json(given.output / "gpu.json", record)  # now, as the next row may run out of memory
     return int(not all(row["agrees"] for row in rows.values()))
 
 

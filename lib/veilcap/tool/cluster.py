@@ -40,6 +40,8 @@ def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
     """A task for each row still to do, and after them all a job that executes the notebooks."""
     if lab.profile != "demo" and lab.data_dir is None:
         log.warning("Without --data, each task will look for its corpus among the fetched ones.")
+    if (device, lab.profile) == ("auto", "paper"):  # on a node whose GPU does not work, a task would crawl on the CPU
+        device = "cuda"
     flags = {"profile": lab.profile, "data": lab.data_dir, "runs": lab.runs_dir, "seed": lab.seed, "device": device}
     run = [sys.executable, "-m", "veilcap", "run", *map(str, named)]
     run += [f"--{name}={value}" for name, value in flags.items() if value is not None]
@@ -47,7 +49,7 @@ def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
     paths = {"here": Path.cwd(), "script": script, "logs": script.parent}
     text = SCRIPT.format(
         name=script.name,
-        gpu=" --gpus=1" * (device == "cuda" or (device, lab.profile) == ("auto", "paper")),
+        gpu=" --gpus=1" * (device == "cuda"),
         rows=shlex.join(lab.pending()),
         run=shlex.join(run),
         rerun=" --rerun" * lab.rerun,
