@@ -202,6 +202,24 @@ def test_a_learning_resnet_has_torchs_own_gradients_on_any_cpu(streams, monkeypa
     assert products == [20, 0]
 
 
+@pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="it is for x86 alone")
+def test_on_one_thread_a_frozen_resnet_keeps_its_values_and_avoids_the_slow_kernel(monkeypatch):
+    backbone = Backbone(ModelSettings(backbone="resnet50", weights="random"))
+    images, threads, found, slow = torch.rand(2, 3, 63, 70, requires_grad=True), torch.get_num_threads(), [], []
+    torch.set_num_threads(1)
+    try:
+        for capability in ("AVX512", "DEFAULT"):
+            monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
+            with torch.profiler.profile() as profile:
+                found.append([features := backbone(images), *torch.autograd.grad(features.sum(), images)])
+            slow.append(any("slow_conv" in event.name for event in profile.events()))
+    finally:
+        torch.set_num_threads(threads)
+    for ours, plain in zip(*found, strict=True):
+        assert (ours - plain).norm() < 0.01 * plain.norm()  # rounding can tip a ReLU
+    assert slow == [False, True]
+
+
 def test_frozen_batch_norms_keep_their_statistics():
     backbone = Backbone(ModelSettings(backbone="resnet18", weights="random", trained="blocks-2-4")).train()
     backbone(resize(IMAGES, 64, 64))

@@ -9,8 +9,8 @@ from torch import Tensor, nn
 
 from veilcap.errors import VeilcapError
 from veilcap.hub import IMAGENET, hub_folder, quietly
+from veilcap.models.convolutions import Convolution
 from veilcap.models.frozen import speed_up
-from veilcap.models.learning import Convolution
 from veilcap.models.settings import SIGLIPS, TRANSFORMERS, ModelSettings
 from veilcap.models.siglip import REPOSITORIES, WIDTH, Siglip
 

@@ -1,6 +1,7 @@
-"""A ResNet's convolutions, with a faster gradient for their weights. It is the same gradient, up to rounding.
+"""A ResNet's convolutions, steered around two of torch's slow kernels for a CPU. Only the rounding changes.
 
-On a CPU with only AVX2, torch's kernel for it takes half as long again as the one matrix product that it amounts to.
+On one thread, torch keeps a small batch of 1 × 1 convolutions from oneDNN, unless they are dilated. With only AVX2,
+its kernel for the weights' gradient takes half as long again as the one matrix product that it amounts to.
 """
 
 from typing import Any
@@ -15,9 +16,13 @@ class Convolution(nn.Conv2d):
 
     def forward(self, inputs: Tensor) -> Tensor:
         plain = inputs.is_cpu and not torch.is_autocast_enabled("cpu")
-        if not (plain and self.weight.requires_grad and torch.backends.cpu.get_cpu_capability() == "AVX2"):
-            return super().forward(inputs)
-        return _ToWeight.apply(self._conv_forward(inputs, self.weight.detach(), self.bias), inputs, self.weight, self)
+        capability = torch.backends.cpu.get_cpu_capability() if plain else ""
+        if self.weight.requires_grad and capability == "AVX2":
+            outputs = self._conv_forward(inputs, self.weight.detach(), self.bias)
+            return _ToWeight.apply(outputs, inputs, self.weight, self)
+        if self.kernel_size == (1, 1) and capability.startswith("AVX") and torch.get_num_threads() == 1:
+            return F.conv2d(inputs, self.weight, self.bias, self.stride, dilation=2)  # one tap has nothing to spread
+        return super().forward(inputs)
 
 
 class _ToWeight(torch.autograd.Function):
