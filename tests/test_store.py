@@ -246,12 +246,14 @@ def test_the_long_rows_have_the_recipe_that_the_rule_picks_from_the_trials():
         assert row.views == (f"{row.cipher}-mirrored",) * int(mirrors)
 
 
-def test_the_long_row_that_is_trained_on_was_the_best_on_dev():
+def test_the_best_long_row_on_dev_is_trained_on_until_it_gains_no_more_and_is_held_to_the_paper():
     paths, known = veilcap.results(study="captioning").groupby("row").path.first(), Lab("cpu").known
-    histories = {row: read_record(paths[row])["history"] for row in ("long-none", "long-blocks-2-4", "long-all")}
-    best = max(histories, key=lambda row: max(epoch["dev_CIDEr"] for epoch in histories[row]))
+    paths = paths.filter(like="long-").drop("long-blocked")
+    dev = paths.map(lambda path: max(epoch["dev_CIDEr"] for epoch in read_record(path)["history"]))
+    best = dev[["long-none", "long-blocks-2-4", "long-all"]].idxmax()
     assert known["captioning", "long-on"].start_from == known["captioning", best]
-    assert read_record(paths["long-on"])["best_epoch"] < 6  # or its rule would call for another round
+    assert dev["long-on"] - dev[best] >= 1 > dev["long-on-2"] - dev["long-on"]
+    assert known["scoring", "by-numbers"].row == known["captioning", dev.idxmax()]
 
 
 def test_the_newer_encoders_learn_at_the_rate_that_won_their_trials():
