@@ -12,9 +12,7 @@ _METHODS = {
     "blocked": ORANGE,
     "partial-aes": GREEN,
     "full-aes": GREEN,
-    "real-only": SKY,
-    "imaginary-only": SKY,
-    "six-channel": SKY,
+    **dict.fromkeys(("real-only", "imaginary-only", "six-channel", "long-none"), SKY),  # with a lesser encoder
     "baseline": PINK,
     "full-drpe": RED,
     "proposed": BLUE,
