@@ -1,7 +1,8 @@
 """A ResNet's convolutions, steered around two of torch's slow kernels for a CPU. Only the rounding changes.
 
-On one thread, torch keeps a small batch of 1 × 1 convolutions from oneDNN, unless they are dilated. With only AVX2,
-its kernel for the weights' gradient takes half as long again as the one matrix product that it amounts to.
+On one thread, torch does not use oneDNN for a 1 × 1 convolution on a small batch, unless it is dilated. With AVX-512,
+its own kernel makes a ResNet-50's pass, forward and back, half as long again. With only AVX2, its kernel for the
+weights' gradient is as far behind the one matrix product that it amounts to.
 """
 
 from typing import Any
@@ -21,7 +22,7 @@ class Convolution(nn.Conv2d):
             outputs = self._conv_forward(inputs, self.weight.detach(), self.bias)
             return _ToWeight.apply(outputs, inputs, self.weight, self)
         if self.kernel_size == (1, 1) and capability.startswith("AVX") and torch.get_num_threads() == 1:
-            return F.conv2d(inputs, self.weight, self.bias, self.stride, dilation=2)  # one tap has nothing to spread
+            return F.conv2d(inputs, self.weight, self.bias, self.stride, self.padding, dilation=2)  # of a single tap
         return super().forward(inputs)
 
 

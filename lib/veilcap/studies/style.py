@@ -13,7 +13,7 @@ _METHODS = {
     "partial-aes": GREEN,
     "full-aes": GREEN,
     **dict.fromkeys(("real-only", "imaginary-only", "six-channel", "long-none"), SKY),  # with a lesser encoder
-    "baseline": PINK,
+    **dict.fromkeys(("baseline", "long-newer"), PINK),
     "full-drpe": RED,
     "proposed": BLUE,
     "dual-stream": BLUE,
