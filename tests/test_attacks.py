@@ -19,7 +19,7 @@ from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import to_image
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
-from veilcap.studies.attacking import _batch_size, _trials, measure_cell
+from veilcap.studies.attacking import _batch_size, _trials, check_cell, measure_cell
 from veilcap.studies.captioning import Bench
 from veilcap.studies.rows import Cell
 
@@ -232,6 +232,28 @@ def test_nothing_of_a_counted_photos_goal_is_met_before_the_attack(tmp_path):
     }
     human, model = (trials(goal="embed", targets=targets, keyword="random") for targets in ("human", "model"))
     assert [(trial.example, trial.keyword) for trial, _ in human] == [(t.example, t.keyword) for t, _ in model]
+
+
+def test_of_several_words_a_photo_hides_the_first_that_it_has(tmp_path):
+    victim, bench = Fickle(), Bench(Sources(None), CPU, 0, tmp_path)
+
+    def hidden(keyword):
+        cell = Cell(corpus="scenes", goal="hide", keyword=keyword, attack=AttackSettings("paper"), photos=10_000)
+        return {trial.example.name: trial.goal.keywords for trial in _trials(cell, victim, bench, 4)}
+
+    dogs, running = hidden("dog"), hidden("runs")
+    assert dogs.keys() & running.keys() and dogs.keys() ^ running.keys()
+    assert hidden("dog|runs") == running | dogs
+    assert hidden("runs|dog") == dogs | running
+
+
+@pytest.mark.parametrize(
+    ("goal", "keyword", "cause"),
+    [("add", "man|dog", "one lower-case word"), ("hide", "man|", "one lower-case word"), ("hide", "man|qqq", "qqq")],
+)
+def test_only_a_word_to_hide_has_alternatives_and_each_is_checked(goal, keyword, cause, tmp_path):
+    with pytest.raises(UsageError, match=cause):
+        check_cell(Cell(victim="sat", goal=goal, keyword=keyword), Bench(Sources(None), CPU, 0, tmp_path))
 
 
 def test_a_leading_word_at_which_the_beam_turned_off_must_lead_by_more(toy):

@@ -112,7 +112,7 @@ class Cell(Job):
     goal: str = "say"
     variant: str = ""  # one of the goal's VARIANTS; "alone" is without the similarity space
     targets: str = ""  # "human" (the paper's G) or "model" (its I2C), for say and embed
-    keyword: str = ""  # "random" draws one for each photo
+    keyword: str = ""  # "random" draws one for each photo; "man|dog" hides the first that its caption has
     attack: AttackSettings = field(default_factory=AttackSettings)
     photos: int = 50
     targets_each: int = 1
