@@ -90,7 +90,8 @@ def test_the_large_victims_are_held_to_the_papers_rates_in_a_table_of_their_own(
     assert found["say-att-scst-large-human-alpha1"] == ("60.0 [46.2, 72.4]", "47.9", "cannot be told")
     assert found["say-ort-large-human-alpha1"][2] == "does not hold"
     assert found["say-ort-large-model-alpha0"] == ("100.0 [92.9, 100.0]", "96.6", "–")
-    assert found["add-ort-large-cat"][::2] == ("not measured", "not measured") and "add-ort-large-dog" not in found
+    assert found["add-ort-large-cat"][::2] == ("not measured", "not measured")
+    assert found["add-ort-large-dog"][::2] == ("not measured", "–")
     assert lines(drawn, "paper2-large", "say-ort-large-human")[0][8] == "1.1"  # the paper's L2 of 4.13, as an RMS
     assert not lines(drawn, "paper2-others", "say")
 
