@@ -1,5 +1,6 @@
 """The tidy table, and the estimates, gaps and verdicts that are made of it."""
 
+import gzip
 import json
 import math
 import os
@@ -38,6 +39,19 @@ def test_every_published_record_is_one_line_with_its_own_numbers():
     ]
     attack = lines.set_index("row").loc["cloak-hide-ort"]
     assert (attack.victim, attack.steps, attack.method) == ("ort", 200, "margin") and attack.steps_taken < 200
+
+
+def test_a_captioner_has_the_dev_score_of_the_epoch_that_was_kept():
+    line = veilcap.results(study="captioning").set_index("row").loc["long-on"]
+    record = json.loads(gzip.decompress(line.path.read_bytes()))
+    assert line.dev_CIDEr == record["history"][record["best_epoch"] - 1]["dev_CIDEr"]
+    assert record["best_epoch"] < len(record["history"])
+
+
+def test_a_misspelt_study_is_refused_but_a_users_own_may_have_no_record_yet(tmp_path):
+    with pytest.raises(veilcap.UsageError, match=r"no published study 'attack'.* attacks,"):
+        veilcap.results(study="attack")
+    assert veilcap.results(tmp_path, study="mine").empty
 
 
 def test_a_rows_photos_average_to_its_score():

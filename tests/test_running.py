@@ -214,6 +214,7 @@ def test_a_sweep_in_yaml_needs_no_python(scenes, monkeypatch, capsys):
         ("a: {model: {width: 8, width: 9}}", "'width' stands twice"),
         ("blocked: {epochs: 1}", "give this one another name"),
         ("a: {grid: {width: 8}}", "each setting a list"),
+        ("a: {grid: 4}", "own is `model: {grid: 7}`"),
         ("a: {seeds: 3}", "list of whole numbers"),
         ("a: {base: nothing}", "base is 'nothing'"),
         ("a: {epochs: 1, training: {epochs: 2}}", "'epochs' stands twice"),
@@ -255,6 +256,7 @@ def test_a_fault_in_a_sweeps_last_row_stops_its_first(last, message):
         ("model: {width: 64}\ntraining: {epochs: 2}", ["captioning/sweep"]),
         ("x: &d {seeds: [1]}\nz: *d", ["captioning/x-seed1", "captioning/z-seed1"]),
         ("a: {grid: {base: [say-samples]}}", ["attacks/a-base-say-samples"]),
+        ("a: {model: {grid: 4}}", ["captioning/a"]),
     ],
 )
 def test_a_sweep_has_the_rows_that_it_seems_to(text, rows):

@@ -3,10 +3,12 @@
 import io
 import tomllib
 from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
 
+from veilcap.errors import UsageError
 from veilcap.evaluation.counts import METRICS
 from veilcap.files import Paths
 from veilcap.studies import store
@@ -28,15 +30,20 @@ def results(records: Paths | Lab | None = None, *, study: str | None = None, per
         found = records.records(study)
     else:
         found = store.labelled(store.gather(store.PUBLISHED if records is None else records))
-    lines = []
-    for name, path, record in sorted(found, key=lambda each: (each[2]["study"], each[0], each[2]["seed"])):
+    ordered, lines = sorted(found, key=lambda each: (each[2]["study"], each[0], each[2]["seed"])), []
+    for name, path, record in ordered:
         if study in (None, record["study"]):
             line = {field: record[field] for field in _HEAD} | {"row": name} | _settings(record["settings"])
             details = flat({field: record[field] for field in ("data", *_DETAILS) if field in record})
+            if history := record.get("history"):
+                details["dev_CIDEr"] = max(epoch["dev_CIDEr"] for epoch in history)  # of the epoch that was kept
             own = _photos(record) if per_photo else [_scores(record["scores"], record.get("clear", {}).get("scores"))]
             lines += [line | details | each | {"path": path} for each in own]
+    if records is None and study not in (None, *(studies := sorted({each[2]["study"] for each in ordered}))):
+        raise UsageError(f"there is no published study {study!r}: choose among {', '.join(studies)}")
     if not lines and records is not None:  # with the usual columns, so that code for a table still runs
-        return results(study=study, per_photo=per_photo).iloc[:0]
+        with suppress(UsageError):  # a user's own study has none
+            return results(study=study, per_photo=per_photo).iloc[:0]
     table = pd.DataFrame(lines)
     return table.reindex(columns=list(dict.fromkeys([*_HEAD, *table.filter(METRICS), *table])))
 

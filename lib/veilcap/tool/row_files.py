@@ -37,7 +37,8 @@ def define_sweep(path: Path, lab: Lab) -> None:
             values = dict(given)  # YAML may share it between rows
             grid, seeds = values.pop("grid", {}), values.pop("seeds", [0])
             if not isinstance(grid, dict) or not all(isinstance(each, list) and each for each in grid.values()):
-                raise UsageError(f"the grid of {name} must give each setting a list, as in `width: [64, 128]`")
+                other = "; the model's own is `model: {grid: 7}`" * isinstance(grid, int)
+                raise UsageError(f"the grid of {name} must give each setting a list, as in `width: [64, 128]`{other}")
             if not (isinstance(seeds, list) and seeds and all(type(seed) is int and seed >= 0 for seed in seeds)):
                 raise UsageError(f"the seeds of {name} must be a list of whole numbers from 0, not {seeds!r}")
             if twice := grid.keys() & values.keys():

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import shlex
 import sys
@@ -140,7 +141,7 @@ def _pending(lab: "Lab") -> list[str]:
         if why != NO_RECORD:
             log.info("%s: %s", name, why)
     if seconds := seconds_for(lab, [*pending]):
-        total, longest = (tqdm.format_interval(each(seconds.values())) for each in (sum, max))
+        total, longest = (f"{math.ceil(each(seconds.values()) / 60):,} min" for each in (sum, max))
         log.info(
             "Roughly %s in all and %s for the longest, on the machines of the most similar records.", total, longest
         )
