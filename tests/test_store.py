@@ -224,8 +224,8 @@ def test_every_rows_settings_survive_json(profile):
 
 def test_every_row_of_the_cpu_profile_has_its_published_record_or_is_listed_as_not_measured(tmp_path):
     lab, records = Lab("cpu", runs_dir=tmp_path), store.gather(store.PUBLISHED / "cpu")
-    listed = re.search(r"rows have no record yet: (.*?)\.", (ROOT / "docs/results.md").read_text("utf-8"), re.DOTALL)
-    patterns = re.findall(r"`([\w-]+/[\w*-]+)`", listed[1])
+    listed = re.findall(r"rows have no record yet: (.*?)\.", (ROOT / "docs/results.md").read_text("utf-8"), re.DOTALL)
+    patterns = re.findall(r"`([\w-]+/[\w*-]+)`", "".join(listed))
     matches = [fnmatch.filter(map("/".join, lab.known), pattern) for pattern in patterns]
     assert all(matches)
     assert {(path.parent.name, path.name.partition(".json")[0]) for path in records} <= set(lab.known)
