@@ -57,7 +57,7 @@ def check_cell(cell: Cell, bench: Bench) -> None:
         load_victim(reader, "cpu")
     victim = load_victim(first_model(cell.trained, bench, untrained=True)[0] if cell.trained else cell.victim, "cpu")
     if cell.keyword not in ("", "random"):
-        Add(tuple(cell.keyword.split("|")) if cell.goal == "hide" else (cell.keyword,)).check(victim)
+        Add(cell.keywords).check(victim)
 
 
 def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
@@ -127,7 +127,7 @@ def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Tri
         trials = []
         for turn in range(cell.targets_each):
             lot = f"{bench.seed} {example.name} {turn}"  # so cells that can share a target or a keyword do
-            said = max(cell.keyword.split("|"), key=lambda word: all(word in words(clean) for clean in cleans))
+            said = max(cell.keywords, key=lambda word: all(word in words(clean) for clean in cleans))
             keyword = random.Random(f"{lot} word").choice(RANDOM_KEYWORDS) if cell.keyword == "random" else said
             sentence, target = _target(cell, victim, corpus.dev, random.Random(lot), keyword)
             goal = _goal(cell, sentence, keyword).given(cleans[0])

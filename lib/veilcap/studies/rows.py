@@ -129,6 +129,10 @@ class Cell(Job):
             raise UsageError(f"a loss or a defence is a function of yours, as module:object, not {wrong[0]!r}")
 
     @property
+    def keywords(self) -> tuple[str, ...]:
+        return tuple(self.keyword.split("|")) if self.goal == "hide" else (self.keyword,)
+
+    @property
     def revision(self) -> int:
         """Our unscripted goals have had one fix of their own."""
         return super().revision + (self.attack.method == "margin" and self.goal not in ("say", "embed"))

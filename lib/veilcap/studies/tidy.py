@@ -3,7 +3,6 @@
 import io
 import tomllib
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import pandas as pd
@@ -26,12 +25,27 @@ def results(records: Paths | Lab | None = None, *, study: str | None = None, per
     Lines with one `profile`, `study` and `row` differ only in their seed: a run of that name with other settings or
     data is `row@digest`. Further readings have dotted names, such as `clear.CIDEr` and `greedy.success`.
     """
-    if isinstance(records, Lab):
-        found = records.records(study)
-    else:
-        found = store.labelled(store.gather(store.PUBLISHED if records is None else records))
-    ordered, lines = sorted(found, key=lambda each: (each[2]["study"], each[0], each[2]["seed"])), []
-    for name, path, record in ordered:
+    found = list(records.records(study)) if isinstance(records, Lab) else _stored(records)
+    if records is None and study not in (None, *(studies := sorted({record["study"] for *_, record in found}))):
+        raise UsageError(f"there is no published study {study!r}: choose among {', '.join(studies)}")
+    if len(table := _table(found, study, per_photo)):
+        return table
+    return _table(_stored(), study, per_photo).iloc[:0]  # with the usual columns, so that code for a table still runs
+
+
+def quoted(table: str) -> pd.DataFrame:
+    """What a paper prints in a table such as "paper1-table5", by our names for its rows."""
+    tables = tomllib.loads(Path(__file__).with_name("papers.toml").read_text("utf-8"))
+    return pd.read_csv(io.StringIO(tables[table]), index_col="row")
+
+
+def _stored(records: Paths | None = None) -> list[tuple[str, Path, Record]]:
+    return list(store.labelled(store.gather(store.PUBLISHED if records is None else records)))
+
+
+def _table(found: list[tuple[str, Path, Record]], study: str | None, per_photo: bool) -> pd.DataFrame:
+    lines = []
+    for name, path, record in sorted(found, key=lambda each: (each[2]["study"], each[0], each[2]["seed"])):
         if study in (None, record["study"]):
             line = {field: record[field] for field in _HEAD} | {"row": name} | _settings(record["settings"])
             details = flat({field: record[field] for field in ("data", *_DETAILS) if field in record})
@@ -39,19 +53,8 @@ def results(records: Paths | Lab | None = None, *, study: str | None = None, per
                 details["dev_CIDEr"] = max(epoch["dev_CIDEr"] for epoch in history)  # of the epoch that was kept
             own = _photos(record) if per_photo else [_scores(record["scores"], record.get("clear", {}).get("scores"))]
             lines += [line | details | each | {"path": path} for each in own]
-    if records is None and study not in (None, *(studies := sorted({each[2]["study"] for each in ordered}))):
-        raise UsageError(f"there is no published study {study!r}: choose among {', '.join(studies)}")
-    if not lines and records is not None:  # with the usual columns, so that code for a table still runs
-        with suppress(UsageError):  # a user's own study has none
-            return results(study=study, per_photo=per_photo).iloc[:0]
     table = pd.DataFrame(lines)
     return table.reindex(columns=list(dict.fromkeys([*_HEAD, *table.filter(METRICS), *table])))
-
-
-def quoted(table: str) -> pd.DataFrame:
-    """What a paper prints in a table such as "paper1-table5", by our names for its rows."""
-    tables = tomllib.loads(Path(__file__).with_name("papers.toml").read_text("utf-8"))
-    return pd.read_csv(io.StringIO(tables[table]), index_col="row")
 
 
 def _settings(settings: Record) -> Record:
