@@ -54,6 +54,11 @@ def test_a_misspelt_study_is_refused_but_a_users_own_may_have_no_record_yet(tmp_
     assert veilcap.results(tmp_path, study="mine").empty
 
 
+def test_a_study_that_a_folder_lacks_is_empty_with_a_word_on_those_it_has(caplog):
+    assert veilcap.results(PUBLISHED / "cpu/victims", study="victim").empty
+    assert caplog.messages == ["these records have no study 'victim', only victims"]
+
+
 def test_a_rows_photos_average_to_its_score():
     photos = veilcap.results(PUBLISHED / "cpu/victims", per_photo=True)
     scores = veilcap.results(study="victims").set_index("row").CIDEr

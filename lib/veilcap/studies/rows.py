@@ -130,6 +130,7 @@ class Cell(Job):
 
     @property
     def keywords(self) -> tuple[str, ...]:
+        """What `keyword` leaves a photo to choose among. It is never empty: "" and "random" stand for themselves."""
         return tuple(self.keyword.split("|")) if self.goal == "hide" else (self.keyword,)
 
     @property

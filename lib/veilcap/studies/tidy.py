@@ -10,6 +10,7 @@ import pandas as pd
 from veilcap.errors import UsageError
 from veilcap.evaluation.counts import METRICS
 from veilcap.files import Paths
+from veilcap.progress import log
 from veilcap.studies import store
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import Record, flat
@@ -24,10 +25,14 @@ def results(records: Paths | Lab | None = None, *, study: str | None = None, per
     `records` is a runs folder or any folders and files of records, a notebook's lab, or None for the published ones.
     Lines with one `profile`, `study` and `row` differ only in their seed: a run of that name with other settings or
     data is `row@digest`. Further readings have dotted names, such as `clear.CIDEr` and `greedy.success`.
+    A `study` that the published records lack is an error. Other records that lack it give an empty table.
     """
     found = list(records.records(study)) if isinstance(records, Lab) else _stored(records)
-    if records is None and study not in (None, *(studies := sorted({record["study"] for *_, record in found}))):
-        raise UsageError(f"there is no published study {study!r}: choose among {', '.join(studies)}")
+    studies = sorted({record["study"] for *_, record in found})
+    if studies and study not in (None, *studies):
+        if records is None:
+            raise UsageError(f"there is no published study {study!r}: choose among {', '.join(studies)}")
+        log.warning("these records have no study %r, only %s", study, ", ".join(studies))
     if len(table := _table(found, study, per_photo)):
         return table
     return _table(_stored(), study, per_photo).iloc[:0]  # with the usual columns, so that code for a table still runs
