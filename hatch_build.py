@@ -12,4 +12,6 @@ class Bundle(BuildHookInterface):
             return
         root = Path(self.root)
         for path in [*root.glob("notebooks/*.ipynb"), *root.glob("figures/records/**/*.json*")]:
-            build_data["force_include"][str(path)] = f"veilcap/bundled/{path.relative_to(root).as_posix()}"
+            build_data["force_include"][str(path)] = (
+                f"veilcap/bundled/{path.relative_to(root).as_posix()}"
+            )

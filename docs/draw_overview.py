@@ -5,8 +5,8 @@ from pathlib import Path
 
 import veilcap
 from veilcap.data.samples import sample
-from veilcap.studies import style
-from veilcap.studies.plots import gallery
+from veilcap.report.plots import gallery
+from veilcap.support import style
 
 if __name__ == "__main__":
     style.use()

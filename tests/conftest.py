@@ -41,4 +41,6 @@ def small_row():
     """A row that trains on `scenes` in about a second."""
     from veilcap.studies.paper1 import rows
 
-    return rows("demo")["proposed"].but(corpus="any", epochs=2, batch=8, width=16, encoder_width=16, attention_width=16)
+    return rows("demo")["proposed"].but(
+        corpus="any", epochs=2, batch=8, width=16, encoder_width=16, attention_width=16
+    )

@@ -27,7 +27,9 @@ class Elsewhere(torch.Tensor):
     @staticmethod
     def __new__(cls, values):
         layout = values.shape, values.stride(), values.storage_offset()
-        tensor = torch.Tensor._make_wrapper_subclass(cls, *layout, dtype=values.dtype, device=DEVICE)
+        tensor = torch.Tensor._make_wrapper_subclass(
+            cls, *layout, dtype=values.dtype, device=DEVICE
+        )
         tensor.values_ = values
         return tensor
 
@@ -50,20 +52,32 @@ class Elsewhere(torch.Tensor):
 def dispatch(operation, args, kwargs):
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
     away, kind = any(isinstance(each, Elsewhere) for each in tensors), operation.overloadpacket
-    assert not any(each.is_meta and type(each) is torch.Tensor for each in tensors), f"{operation} got no values"
+    assert not any(each.is_meta and type(each) is torch.Tensor for each in tensors), (
+        f"{operation} got no values"
+    )
     checked = [args[0], *args[2:3]] if kind in TAKE_CPU_INDICES else tensors
-    if away and kind not in MAY_MIX and any(type(each) is not Elsewhere and each.ndim for each in checked):
+    if (
+        away
+        and kind not in MAY_MIX
+        and any(type(each) is not Elsewhere and each.ndim for each in checked)
+    ):
         raise WrongDevice(f"{operation} got tensors on two devices")
     if kwargs.get("device") is not None:
         away = kwargs["device"] == DEVICE
     plain, options = tree_map_only(Elsewhere, lambda each: each.values_, (args, kwargs))
-    result = operation(*plain, **options | ({"device": torch.device("cpu")} if kwargs.get("device") else {}))
+    result = operation(
+        *plain, **options | ({"device": torch.device("cpu")} if kwargs.get("device") else {})
+    )
     if operation._schema.is_mutable and result is not None and result is plain[0]:
         return args[0]
     if not away:
         return result
     result = tree_map_only(torch.Tensor, Elsewhere, result)
-    return return_and_correct_aliasing(operation, args, kwargs, result) if operation.is_view else result
+    return (
+        return_and_correct_aliasing(operation, args, kwargs, result)
+        if operation.is_view
+        else result
+    )
 
 
 class _Factories(TorchDispatchMode):
@@ -82,7 +96,11 @@ class _FromPython(TorchFunctionMode):
             return args[0].values_.new_tensor(*args[1:], **kwargs).to(DEVICE)
         if function in (torch.Tensor.__getitem__, torch.Tensor.__setitem__):
             index = args[1] if isinstance(args[1], tuple) else (args[1],)
-            args = args[0], tuple(torch.tensor(part) if isinstance(part, list) else part for part in index), *args[2:]
+            args = (
+                args[0],
+                tuple(torch.tensor(part) if isinstance(part, list) else part for part in index),
+                *args[2:],
+            )
         if function is torch.Tensor.__setitem__ and isinstance(args[2], int | float):
             args = *args[:2], torch.tensor(args[2], dtype=args[0].dtype)
         return function(*args, **kwargs)

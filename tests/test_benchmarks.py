@@ -8,13 +8,13 @@ import gpu
 import pairs
 import pytest
 import torch
-from test_training import prepared
+from small_training import prepared
 
 import veilcap
 from veilcap.data.readers import load_corpus
 from veilcap.data.sources import Sources
-from veilcap.files import read_json
 from veilcap.models.decoding import describe
+from veilcap.support.files import read_json
 
 
 @pytest.mark.parametrize("penalty", [0.0, 0.5, 1.0])
@@ -47,7 +47,9 @@ def test_the_gpu_check_sees_no_difference_on_one_device_and_sees_a_planted_one(s
     assert [found[name] > most for name, most in gpu.TOLERANCES.items()] == [False, True, True]
 
 
-def test_the_gpu_check_keeps_the_rows_that_it_measured_before_one_fails(scenes, small_row, tmp_path, monkeypatch):
+def test_the_gpu_check_keeps_the_rows_that_it_measured_before_one_fails(
+    scenes, small_row, tmp_path, monkeypatch
+):
     peaks = [5e6, torch.OutOfMemoryError("the second row")]
     for name in ("synchronize", "empty_cache", "reset_peak_memory_stats"):
         monkeypatch.setattr(torch.cuda, name, Mock())

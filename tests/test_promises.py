@@ -15,19 +15,26 @@ import torch
 import typer.main
 
 import veilcap
-from veilcap import course
 from veilcap.cli import _application
 from veilcap.models.captioner import padded
 from veilcap.models.settings import ModelSettings
 from veilcap.studies.records import read_record
 from veilcap.studies.rows import Cell, Row, changed
+from veilcap.support import course
 from veilcap.training.settings import TrainingSettings
 
 VECTORS = Path(__file__).parent / "vectors"
 CHECKPOINTS = VECTORS / "checkpoints-1"
 KINDS = ("transformer", "post-norm", "ort", "sat", "fc", "att2in")
 FOR_YOUR_OWN = {
-    "models.captioner": ["Cache", "Captioner", "Captioner.project", "Captioner.score", "Captioner.step", "shifted"],
+    "models.captioner": [
+        "Cache",
+        "Captioner",
+        "Captioner.project",
+        "Captioner.score",
+        "Captioner.step",
+        "shifted",
+    ],
     "models.checks": ["check_captioner"],
     "data.corpus": ["Corpus", "Example"],
     "data.vocabulary": ["Vocabulary"],
@@ -43,7 +50,9 @@ def signature(name, function):
     yield f"{name} requires {[each.name for each in parameters if each.default is each.empty]}"
     for place, each in enumerate(parameters):
         default = "" if each.default is each.empty else f" = {each.default!r}"
-        yield f"{name} takes {each.name}{default}" + ("" if each.kind == each.KEYWORD_ONLY else f", in place {place}")
+        yield f"{name} takes {each.name}{default}" + (
+            "" if each.kind == each.KEYWORD_ONLY else f", in place {place}"
+        )
 
 
 def interface():
@@ -56,7 +65,9 @@ def interface():
             yield from signature(name, value)
     for module, names in FOR_YOUR_OWN.items():
         for name in names:
-            yield from signature(f"{module}.{name}", attrgetter(name)(import_module(f"veilcap.{module}")))
+            yield from signature(
+                f"{module}.{name}", attrgetter(name)(import_module(f"veilcap.{module}"))
+            )
     for settings in (
         Row,
         Cell,
@@ -64,40 +75,63 @@ def interface():
         TrainingSettings,
     ):  # a stored file that lacks a setting means its default
         plain = [
-            each for each in fields(settings) if each.default is not MISSING and each.name not in ("model", "training")
+            each
+            for each in fields(settings)
+            if each.default is not MISSING and each.name not in ("model", "training")
         ]
         yield from (f"{settings.__name__} has {each.name} = {each.default!r}" for each in plain)
     for name, command in typer.main.get_command(_application()).commands.items():
         yield f"veilcap {name} requires {[each.opts[0] for each in command.params if each.required]}"
         for each in command.params:
             default = each.default.as_posix() if isinstance(each.default, Path) else each.default
-            yield from (f"veilcap {name} takes {flag} = {default!r}" for flag in (*each.opts, *each.secondary_opts))
+            yield from (
+                f"veilcap {name} takes {flag} = {default!r}"
+                for flag in (*each.opts, *each.secondary_opts)
+            )
     for path in course.notebooks():
-        yield from (f"{path.name} takes {name} = {default!r}" for name, default in course.declared(path).items())
+        yield from (
+            f"{path.name} takes {name} = {default!r}"
+            for name, default in course.declared(path).items()
+        )
 
 
 def log_probabilities(model):
     image = (torch.arange(3 * 24 * 24) * 7 % 256 / 255).view(1, 3, 24, 24)
     with torch.no_grad():
-        return model.score(model.encode(image), padded([[model.vocabulary.encode("a dog runs")]]))[0, 0]
+        return model.score(model.encode(image), padded([[model.vocabulary.encode("a dog runs")]]))[
+            0, 0
+        ]
 
 
 def within(part, whole):
-    return all(within(part[name], whole[name]) for name in part) if isinstance(part, dict) else part == whole
+    return (
+        all(within(part[name], whole[name]) for name in part)
+        if isinstance(part, dict)
+        else part == whole
+    )
 
 
 def is_eased(line, present):
     """Whether what this line requires has only become optional."""
     name, requires, names = line.partition(" requires ")
     if requires:
-        now = (literal_eval(each.partition(requires)[2]) for each in present if each.startswith(name + requires))
+        now = (
+            literal_eval(each.partition(requires)[2])
+            for each in present
+            if each.startswith(name + requires)
+        )
         return any(set(each) < set(literal_eval(names)) for each in now)
     return line.replace(", in place", " = None, in place") in present
 
 
 def test_the_interface_only_grows():
-    promised, present = set((VECTORS / "interface.txt").read_text("utf-8").splitlines()), set(interface())
-    assert not [line for line in promised - present if not is_eased(line, present)], "programs rely on these"
+    promised, present = (
+        set((VECTORS / "interface.txt").read_text("utf-8").splitlines()),
+        set(interface()),
+    )
+    assert not [line for line in promised - present if not is_eased(line, present)], (
+        "programs rely on these"
+    )
     assert not present - promised, "add these lines to interface.txt"
 
 
@@ -110,7 +144,9 @@ def test_a_stored_key_reveals_its_photo():
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_stored_checkpoint_gives_the_scores_that_it_gave(kind):
     expected = torch.tensor(json.loads((CHECKPOINTS / "scores.json").read_bytes())[kind])
-    assert torch.allclose(log_probabilities(veilcap.load_captioner(CHECKPOINTS / kind, "cpu")), expected, atol=1e-3)
+    assert torch.allclose(
+        log_probabilities(veilcap.load_captioner(CHECKPOINTS / kind, "cpu")), expected, atol=1e-3
+    )
 
 
 @pytest.mark.parametrize(("name", "kind"), [("captioning", Row), ("attack", Cell)])

@@ -6,7 +6,7 @@ The names here are the public interface. Each is imported on first use, so prote
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from veilcap.errors import (
+from veilcap.support.errors import (
     Damaged,
     NewerFormat,
     NoRegions,
@@ -18,16 +18,16 @@ from veilcap.errors import (
 )
 
 if TYPE_CHECKING:
+    from veilcap.commands.caption import caption
+    from veilcap.commands.cloak import cloak
+    from veilcap.commands.figures import figures
+    from veilcap.commands.protect import detect, keygen, protect, recipient, reveal
+    from veilcap.commands.run import run
+    from veilcap.commands.score import score
+    from veilcap.commands.train import fetch, publish, train
     from veilcap.models.checkpoints import load_captioner
     from veilcap.regions.boxes import Box
-    from veilcap.studies.tidy import results
-    from veilcap.tool.captioning import caption
-    from veilcap.tool.cloaking import cloak
-    from veilcap.tool.drawing import figures
-    from veilcap.tool.protecting import detect, keygen, protect, recipient, reveal
-    from veilcap.tool.running import run
-    from veilcap.tool.scoring import score
-    from veilcap.tool.studying import fetch, publish, train
+    from veilcap.report.results import results
 
 __all__ = [
     "Box", "Damaged", "NewerFormat", "NoRegions", "NotProtected", "UsageError", "VeilcapError", "VeilcapWarning",
@@ -35,15 +35,19 @@ __all__ = [
     "recipient", "results", "reveal", "run", "score", "train",
 ]  # fmt: skip
 COMMANDS = {  # each module's, in the order of `veilcap --help`
-    "tool.protecting": ["keygen", "recipient", "detect", "protect", "reveal"],
-    "tool.captioning": ["caption"],
-    "tool.cloaking": ["cloak"],
-    "tool.scoring": ["score"],
-    "tool.running": ["run"],
-    "tool.drawing": ["figures"],
-    "tool.studying": ["train", "publish", "fetch"],
+    "commands.protect": ["keygen", "recipient", "detect", "protect", "reveal"],
+    "commands.caption": ["caption"],
+    "commands.cloak": ["cloak"],
+    "commands.score": ["score"],
+    "commands.run": ["run"],
+    "commands.figures": ["figures"],
+    "commands.train": ["train", "publish", "fetch"],
 }
-_HOMES = COMMANDS | {"models.checkpoints": ["load_captioner"], "regions.boxes": ["Box"], "studies.tidy": ["results"]}
+_HOMES = COMMANDS | {
+    "models.checkpoints": ["load_captioner"],
+    "regions.boxes": ["Box"],
+    "report.results": ["results"],
+}
 
 
 def __getattr__(name: str) -> Any:

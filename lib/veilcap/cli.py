@@ -8,8 +8,8 @@ from itertools import pairwise
 import typer
 
 from veilcap import COMMANDS
-from veilcap.errors import UsageError, VeilcapError
-from veilcap.progress import speak
+from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.progress import speak
 
 
 def _application(called: str = "") -> typer.Typer:
@@ -33,10 +33,17 @@ def main() -> None:
     """Exit with 0 if all was done, 1 if an input failed or a goal was missed, and 2 for a wrong call."""
     speak()
     if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does with what it cannot encode
+        sys.stdout.reconfigure(
+            errors="backslashreplace"
+        )  # as standard error does with what it cannot encode
     words = sys.argv[1:]
-    if words[:1] == ["protect"]:  # the folder after its --preview may be left out, and typer has no such options
-        words = [f"{a}=" if a == "--preview" and b.startswith("-") else a for a, b in pairwise([*words, "-"])]
+    if words[:1] == [
+        "protect"
+    ]:  # the folder after its --preview may be left out, and typer has no such options
+        words = [
+            f"{a}=" if a == "--preview" and b.startswith("-") else a
+            for a, b in pairwise([*words, "-"])
+        ]
     try:
         _application(*words[:1])(words, prog_name="veilcap")
     except (VeilcapError, OSError) as error:

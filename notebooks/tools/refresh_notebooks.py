@@ -19,10 +19,10 @@ import nbformat
 from nbformat import NotebookNode
 from PIL import Image
 
-from veilcap import course
-from veilcap.errors import VeilcapError
-from veilcap.files import cache_dir, write_bytes
-from veilcap.tool import runner
+from veilcap.batch import execution as runner
+from veilcap.support import course
+from veilcap.support.errors import VeilcapError
+from veilcap.support.files import cache_dir, write_bytes
 
 MAX_BYTES = 1_000_000
 PLOT_COLOURS = 4_000  # a picture with more holds a photo
@@ -39,15 +39,25 @@ def strip(notebook: NotebookNode, places: dict[str, str]) -> None:
     """Keep sources, tags and outputs. `places` maps each of this machine's folders to what stands for it."""
     notebook.nbformat_minor = 5
     notebook.metadata = {
-        "kernelspec": {"display_name": "Python 3", "language": "python", "name": "python3"},
+        "kernelspec": {
+            "display_name": "Python 3",
+            "language": "python",
+            "name": "python3",
+        },
         "language_info": {"name": "python"},
         "veilcap": {"code": code_digest(notebook)},
     }
     for number, cell in enumerate(notebook.cells):
         cell.id = f"cell-{number}"
-        cell.metadata = {key: cell.metadata[key] for key in ("tags", "jupyter") if cell.metadata.get(key)}
+        cell.metadata = {
+            key: cell.metadata[key]
+            for key in ("tags", "jupyter")
+            if cell.metadata.get(key)
+        }
         if cell.cell_type == "code":
-            cell.outputs = [each for each in _merged(cell.outputs) if _clean(each, places)]
+            cell.outputs = [
+                each for each in _merged(cell.outputs) if _clean(each, places)
+            ]
 
 
 def _merged(outputs: list[NotebookNode]) -> list[NotebookNode]:
@@ -67,10 +77,15 @@ def _merged(outputs: list[NotebookNode]) -> list[NotebookNode]:
 def _clean(output: NotebookNode, places: dict[str, str]) -> bool:
     """Clean one output, and say whether anything is left of it."""
     if output.output_type == "stream":
-        output.text = _portable(LOG_LINE.sub("", output.text) if output.name == "stderr" else output.text, places)
+        output.text = _portable(
+            LOG_LINE.sub("", output.text) if output.name == "stderr" else output.text,
+            places,
+        )
         return bool(output.text)
     if WIDGET in output.data:
-        output.data = {"text/plain": "(an interactive widget: run the notebook to use it)"}
+        output.data = {
+            "text/plain": "(an interactive widget: run the notebook to use it)"
+        }
     for kind, content in output.data.items():
         if kind.startswith("text/"):
             output.data[kind] = _portable(content, places)
@@ -91,13 +106,19 @@ def _clean(output: NotebookNode, places: dict[str, str]) -> bool:
 def _portable(text: str, places: dict[str, str]) -> str:
     for folder in sorted(places, key=len, reverse=True):
         text = re.sub(rf"(?<![\w.]){re.escape(folder)}(?![\w-])", places[folder], text)
-    return re.sub(r"(?<=T_)[0-9a-f]{5}(?![0-9a-z])| at 0x[0-9a-fA-F]+", "", text)  # pandas' style ids; addresses
+    return re.sub(
+        r"(?<=T_)[0-9a-f]{5}(?![0-9a-z])| at 0x[0-9a-fA-F]+", "", text
+    )  # pandas' style ids; addresses
 
 
 def refresh(path: Path) -> None:
-    subprocess.run([sys.executable, "-m", "ruff", "format", "--quiet", path], check=True)
+    subprocess.run(
+        [sys.executable, "-m", "ruff", "format", "--quiet", path], check=True
+    )
     with tempfile.TemporaryDirectory() as name:
-        scratch = Path(name).resolve()  # an empty working folder, so that no earlier run shows in the outputs
+        scratch = (
+            Path(name).resolve()
+        )  # an empty working folder, so that no earlier run shows in the outputs
         executed = Path("runs", "refresh", path.name)
         runner.execute(path, executed, {}, cwd=scratch)
     notebook = nbformat.read(executed, as_version=4)
@@ -111,7 +132,9 @@ def refresh(path: Path) -> None:
     strip(notebook, {str(folder): stand_in for folder, stand_in in places.items()})
     content = (nbformat.writes(notebook) + "\n").encode()
     if len(content) > MAX_BYTES:
-        raise VeilcapError(f"{path}: {len(content):,} bytes with its outputs, over the limit of {MAX_BYTES:,}")
+        raise VeilcapError(
+            f"{path}: {len(content):,} bytes with its outputs, over the limit of {MAX_BYTES:,}"
+        )
     write_bytes(path, content)
 
 
@@ -124,7 +147,9 @@ def main(names: list[str]) -> None:
             refresh(path)
         except VeilcapError as error:
             sys.exit(f"error: {error}")
-        print(f"{path.name}: {time.monotonic() - started:.0f} s, {path.stat().st_size / 1e6:.2f} MB")
+        print(
+            f"{path.name}: {time.monotonic() - started:.0f} s, {path.stat().st_size / 1e6:.2f} MB"
+        )
 
 
 if __name__ == "__main__":

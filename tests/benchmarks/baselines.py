@@ -11,9 +11,9 @@ from torch import Tensor
 from torchvision.transforms import Normalize
 
 from veilcap.data.vocabulary import END, PAD, START
-from veilcap.hub import IMAGENET
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.decoding import NEVER_SAID
+from veilcap.support.hub import IMAGENET
 
 
 @torch.no_grad()
@@ -26,19 +26,28 @@ def beam_search(model: Captioner, features: Tensor, beam: int) -> str:
         going = [(total, said) for total, said in beams if END not in said]
         if not going:
             break
-        tokens = torch.tensor([[[*said, START]] for _, said in going])  # the last token only holds a place
+        tokens = torch.tensor(
+            [[[*said, START]] for _, said in going]
+        )  # the last token only holds a place
         scores = model.score(memory.expand(len(going), -1, -1), tokens)[:, 0, -1]
         scores[:, NEVER_SAID] = -torch.inf
-        totals, picks = (torch.tensor([total for total, _ in going])[:, None] + scores).flatten().topk(beam)
+        totals, picks = (
+            (torch.tensor([total for total, _ in going])[:, None] + scores).flatten().topk(beam)
+        )
         places = [divmod(pick, scores.shape[1]) for pick in picks.tolist()]
-        longer = [(total, [*going[row][1], word]) for total, (row, word) in zip(totals.tolist(), places, strict=True)]
+        longer = [
+            (total, [*going[row][1], word])
+            for total, (row, word) in zip(totals.tolist(), places, strict=True)
+        ]
         beams = sorted(ended + longer, reverse=True)[:beam]
     finished = [(total, said) for total, said in beams if END in said] or beams
     best = max(finished, key=lambda each: each[0] / len(each[1]) ** model.settings.length_penalty)
     return model.vocabulary.decode(best[1])
 
 
-def pass_per_caption(model: Captioner, images: Tensor, captions: Sequence[Sequence[list[int]]]) -> float:
+def pass_per_caption(
+    model: Captioner, images: Tensor, captions: Sequence[Sequence[list[int]]]
+) -> float:
     """Forward and backward with each (photo, caption) pair as an example of its own. Returns the summed loss."""
     total = 0.0
     for turn in zip(*captions, strict=True):
@@ -53,7 +62,10 @@ class TimmLoop:
     """Two of timm's ResNet-50s as they come, with blocks 2 to 4 learning, under a copy of our decoder."""
 
     def __init__(self, model: Captioner) -> None:
-        self.streams = [timm.create_model("resnet50.tv_in1k", pretrained=True, num_classes=0).eval() for _ in range(2)]
+        self.streams = [
+            timm.create_model("resnet50.tv_in1k", pretrained=True, num_classes=0).eval()
+            for _ in range(2)
+        ]
         self.decoder = deepcopy(model)
         del self.decoder.encoder
         learning = [*self.decoder.parameters()]
@@ -66,9 +78,14 @@ class TimmLoop:
     def step(self, images: Tensor, captions: Sequence[Sequence[list[int]]]) -> float:
         """The loss for each word, before the step."""
         pictures, tokens = map(Normalize(*IMAGENET), images.chunk(2, 1)), padded(captions)
-        grids = [stream.forward_features(each) for stream, each in zip(self.streams, pictures, strict=True)]
+        grids = [
+            stream.forward_features(each)
+            for stream, each in zip(self.streams, pictures, strict=True)
+        ]
         scores = self.decoder.score(self.decoder.project(torch.cat(grids, 1).flatten(2).mT), tokens)
-        loss = torch.nn.functional.nll_loss(scores.flatten(0, 2), tokens.flatten(), ignore_index=PAD)
+        loss = torch.nn.functional.nll_loss(
+            scores.flatten(0, 2), tokens.flatten(), ignore_index=PAD
+        )
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()

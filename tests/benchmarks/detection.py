@@ -16,13 +16,13 @@ from unittest import mock
 import numpy as np
 from scipy.stats import binomtest
 
-from veilcap.files import write_json
 from veilcap.photos import read_rgb
-from veilcap.progress import track
 from veilcap.regions import faces as detector
 from veilcap.regions import yunet
 from veilcap.regions.boxes import Box, union
 from veilcap.regions.detectors import find
+from veilcap.support.files import write_json
+from veilcap.support.progress import track
 
 RECORDS = Path(__file__).parents[2] / "figures" / "records" / "detection"
 COVERED = 0.9  # the share of a labelled box that must be hidden
@@ -39,23 +39,34 @@ def faces(folder: Path) -> dict[Path, list[Box]]:
     labels = {}
     for name in lines:
         rows = [list(map(int, next(lines).split())) for _ in range(max(int(next(lines)), 1))]
-        labels[folder / "images" / name] = [Box(*row[:4]) for row in rows if not row[7] and min(row[2:4]) > 0]
+        labels[folder / "images" / name] = [
+            Box(*row[:4]) for row in rows if not row[7] and min(row[2:4]) > 0
+        ]
     return labels
 
 
 def faceless(folder: Path) -> dict[Path, list[Box]]:
     """The test photos whose five captions name no person. Some show animals, and a few show people all the same."""
     photos = [
-        each for each in json.loads((folder / "dataset_coco.json").read_bytes())["images"] if each["split"] == "test"
+        each
+        for each in json.loads((folder / "dataset_coco.json").read_bytes())["images"]
+        if each["split"] == "test"
     ]
-    said = [{word for sentence in each["sentences"] for word in sentence["tokens"]} for each in photos]
-    empty = [each for each, words in zip(photos, said, strict=True) if words.isdisjoint(PEOPLE.split())]
+    said = [
+        {word for sentence in each["sentences"] for word in sentence["tokens"]} for each in photos
+    ]
+    empty = [
+        each for each, words in zip(photos, said, strict=True) if words.isdisjoint(PEOPLE.split())
+    ]
     return {folder / each["filepath"] / each["filename"]: [] for each in empty}
 
 
 def plates(folder: Path) -> dict[Path, list[Box]]:
     photos = sorted(folder.glob("*.jpg"))
-    return {photo: [Box(*map(int, photo.with_suffix(".txt").read_text("utf-8").split()[1:5]))] for photo in photos}
+    return {
+        photo: [Box(*map(int, photo.with_suffix(".txt").read_text("utf-8").split()[1:5]))]
+        for photo in photos
+    }
 
 
 def is_covered(box: Box, mask: np.ndarray) -> bool:
@@ -101,14 +112,23 @@ def measure(labels: dict[Path, list[Box]], kind: str, turns: int = 0) -> dict:
             with mock.patch.object(detector, "_sightings", return_value=sightings):
                 found = find(rgb, kind, sensitivity)
             mask = np.rot90(union(found, rgb.shape[1], rgb.shape[0]), -turns)
-            seen[sensitivity].append((len(found), mask.mean(), [(box.h, is_covered(box, mask)) for box in boxes]))
+            seen[sensitivity].append(
+                (len(found), mask.mean(), [(box.h, is_covered(box, mask)) for box in boxes])
+            )
     more = {
         "chosen_on": summary(seen[0.5][::2], kind),
         "held_out": summary(seen[0.5][1::2], kind),
-        "by_sensitivity": {str(sensitivity): summary(photos, kind) for sensitivity, photos in seen.items()},
+        "by_sensitivity": {
+            str(sensitivity): summary(photos, kind) for sensitivity, photos in seen.items()
+        },
     }
     return {
-        "settings": {"find": kind, "covered_share": COVERED, "tall_pixels": TALL, "turned": 90 * turns},
+        "settings": {
+            "find": kind,
+            "covered_share": COVERED,
+            "tall_pixels": TALL,
+            "turned": 90 * turns,
+        },
         "data": {"photos": len(labels), "fingerprint": digest.hexdigest()[:16]},
         **summary(seen[0.5], kind),
         **(more if kind == "faces" else {}),
@@ -116,16 +136,26 @@ def measure(labels: dict[Path, list[Box]], kind: str, turns: int = 0) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=["faces", "faceless", "plates"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=RECORDS)
-    parser.add_argument("--turned", type=int, choices=[0, 90, 180, 270], default=0, help="turn the faces' photos first")
+    parser.add_argument(
+        "--turned",
+        type=int,
+        choices=[0, 90, 180, 270],
+        default=0,
+        help="turn the faces' photos first",
+    )
     given = parser.parse_args()
     if given.what == "plates":
         name, library, record = "plates", "rapidocr", measure(plates(given.folder), "text")
     else:
-        copy, library = ("onnx", "opencv-python-headless") if yunet.model_file() else ("yuface", "yuface")
+        copy, library = (
+            ("onnx", "opencv-python-headless") if yunet.model_file() else ("yuface", "yuface")
+        )
         labels = faces(given.folder) if given.what == "faces" else faceless(given.folder)
         name, record = f"{given.what}-{copy}", measure(labels, "faces", given.turned // 90)
         name += f"-turned-{given.turned}" if given.turned else ""

@@ -19,9 +19,6 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 
 from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
-from veilcap.devices import pick_device
-from veilcap.errors import VeilcapError
-from veilcap.files import write_json
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import build_captioner
 from veilcap.studies import paper1
@@ -29,13 +26,21 @@ from veilcap.studies.captioning import Bench
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import Record, provenance
 from veilcap.studies.rows import Row
+from veilcap.support.devices import pick_device
+from veilcap.support.errors import VeilcapError
+from veilcap.support.files import write_json
 from veilcap.training import loop
 from veilcap.training.inputs import Features, Images
 
 WARM, TIMED = 4, 12  # batches
-TOLERANCES = {"ciphertext": 1e-4, "log_probabilities": 1e-2, "pixel_gradient": 0.2}  # relative; convolutions use TF32
+TOLERANCES = {
+    "ciphertext": 1e-4,
+    "log_probabilities": 1e-2,
+    "pixel_gradient": 0.2,
+}  # relative; convolutions use TF32
 ROWS = {name: paper1.rows("paper")[name] for name in ("proposed", "baseline", "layers-6-6")} | {
-    name: Lab("paper").row("victims", f"coco-{name}") for name in ("sat", "fc-scst", "att-scst", "ort")
+    name: Lab("paper").row("victims", f"coco-{name}")
+    for name in ("sat", "fc-scst", "att-scst", "ort")
 }
 
 
@@ -47,22 +52,37 @@ def differences(model: Captioner, images: Images) -> dict[str, float]:
     """How far the device's ciphertext, scores and attack gradient for two photos are from the CPU's, relatively."""
 
     def results(copy: Captioner) -> list[torch.Tensor]:
-        given = next(replace(images, device=copy.device, workers=0).batches([[0, 1]])).requires_grad_()
-        tokens = padded([[copy.vocabulary.encode(each.captions[0])] for each in images.examples[:2]], copy.device)
+        given = next(
+            replace(images, device=copy.device, workers=0).batches([[0, 1]])
+        ).requires_grad_()
+        tokens = padded(
+            [[copy.vocabulary.encode(each.captions[0])] for each in images.examples[:2]],
+            copy.device,
+        )
         scores = copy.score_words(copy.encode(given), tokens)
         return [given.detach(), scores.detach(), *torch.autograd.grad(scores[:, -1].sum(), given)]
 
-    pairs = zip(TOLERANCES, results(deepcopy(model).eval()), results(deepcopy(model).cpu().eval()), strict=True)
+    pairs = zip(
+        TOLERANCES,
+        results(deepcopy(model).eval()),
+        results(deepcopy(model).cpu().eval()),
+        strict=True,
+    )
     return {name: float((there.cpu() - here).norm() / here.norm()) for name, there, here in pairs}
 
 
 def measure(row: Row, bench: Bench) -> Record:
     """Whole steps of the real loop: reading, encrypting, accumulating and the optimiser."""
-    texts = [text for example in bench.sources.corpus(row.corpus).train for text in example.captions]
+    texts = [
+        text for example in bench.sources.corpus(row.corpus).train for text in example.captions
+    ]
     model = build_captioner(row.model, Vocabulary.build(texts, row.min_count)).to(bench.device)
     examples = bench.sources.corpus(row.corpus).train[: (WARM + TIMED) * row.training.batch]
     regions = bench.sources.regions(row.corpus, row.regions)
-    images, times = Images(examples, regions, [row.cipher], row.model.size, bench.seed, bench.device), []
+    images, times = (
+        Images(examples, regions, [row.cipher], row.model.size, bench.seed, bench.device),
+        [],
+    )
 
     def stepped(*_: object) -> None:
         torch.cuda.synchronize()
@@ -89,7 +109,9 @@ def measure(row: Row, bench: Bench) -> Record:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--data", type=Path, help="Flickr8k's folder; by default the fetched one")
-    parser.add_argument("-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the record")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the record"
+    )
     given, rows = parser.parse_args(), {}
     device, sources = pick_device("cuda"), Sources(given.data)
     record = provenance(device.type) | {"data": sources.describe("flickr8k"), "rows": rows}
@@ -98,8 +120,13 @@ def main() -> int:
             environ["VEILCAP_CACHE"] = folder
             row = replace(row, corpus="flickr8k", start_from=None).but(weights="random")
             rows[name] = found = measure(row, Bench(sources, device, 0, Path(folder)))
-        print(f"{name}: {found['photos_per_second']:.0f} photos a second, {found['reserved_megabytes']} MB")
-        print(f"  {'agrees with' if found['agrees'] else 'DIFFERS from'} the CPU: {found['differences']}", flush=True)
+        print(
+            f"{name}: {found['photos_per_second']:.0f} photos a second, {found['reserved_megabytes']} MB"
+        )
+        print(
+            f"  {'agrees with' if found['agrees'] else 'DIFFERS from'} the CPU: {found['differences']}",
+            flush=True,
+        )
         write_json(given.output / "gpu.json", record)  # now, as the next row may run out of memory
     return int(not all(row["agrees"] for row in rows.values()))
 

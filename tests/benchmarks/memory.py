@@ -20,8 +20,8 @@ from PIL import Image
 
 from veilcap import keygen
 from veilcap.data.samples import sample
-from veilcap.files import write_json
 from veilcap.regions import yunet
+from veilcap.support.files import write_json
 
 RECORDS = Path(__file__).parents[2] / "figures" / "records" / "memory"
 VEILCAP = [sys.executable, "-m", "veilcap"]
@@ -65,7 +65,9 @@ def library(folder: Path, scratch: Path) -> dict:
         shutil.copy(photo, scratch / f"library/{n // 100}")
     flags = ["--recursive", "--format", "jpeg", "--size", "2048", "--copy-rest", "--preview"]
     command = [*VEILCAP, "protect", "library", "--key", "key", "-o", "protected", *flags]
-    process = psutil.Popen(command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True)
+    process = psutil.Popen(
+        command, cwd=scratch, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    )
     totals, seconds = [], {}
     while process.poll() is None:
         with suppress(psutil.NoSuchProcess):
@@ -83,7 +85,9 @@ def library(folder: Path, scratch: Path) -> dict:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=["photo", "library"])
     parser.add_argument("folder", type=Path, nargs="?", default=Path())
     parser.add_argument("-o", "--output", type=Path, default=RECORDS)
@@ -92,7 +96,11 @@ def main() -> None:
         scratch = Path(name)
         keygen(scratch / "key")
         record = one_photo(scratch) if given.what == "photo" else library(given.folder, scratch)
-    record["machine"] = {"system": platform.system(), "processor": platform.machine(), "cores": os.cpu_count()}
+    record["machine"] = {
+        "system": platform.system(),
+        "processor": platform.machine(),
+        "cores": os.cpu_count(),
+    }
     record["yunet"] = "onnx" if yunet.model_file() else "yuface"
     write_json(given.output / f"{given.what}.json", record)
     print(record)

@@ -21,7 +21,7 @@ from PIL import Image, ImageOps
 from skimage.metrics import peak_signal_noise_ratio
 
 import veilcap
-from veilcap.files import write_json
+from veilcap.support.files import write_json
 
 RECORDS = Path(__file__).parents[2] / "figures" / "records" / "sharing"
 PHONE, SIZE, REGION, BAR = (4032, 3024), (2400, 1800), (1000, 600, 1400, 1050), 22
@@ -55,7 +55,9 @@ def sizes(photos: list[Path], scratch: Path) -> dict:
         before, after, exact = [], [], 0
         for photo in chosen:
             make(photo, PHONE).save(original := scratch / name, **settings)
-            sent = veilcap.protect(original, key, boxes=[(1700, 900, 600, 750)], format="jpeg", size=2048)
+            sent = veilcap.protect(
+                original, key, boxes=[(1700, 900, 600, 750)], format="jpeg", size=2048
+            )
             exact += veilcap.reveal(sent, key).content == original.read_bytes()
             before, after = [*before, original.stat().st_size], [*after, len(sent.content)]
         record[name] = {
@@ -72,7 +74,9 @@ def sizes(photos: list[Path], scratch: Path) -> dict:
 def chat(image: Image.Image, longest: int, resample: str, kind: str, quality: int) -> Image.Image:
     size, stream = tuple(side * longest // max(image.size) for side in image.size), io.BytesIO()
     if resample.startswith("opencv"):
-        image = Image.fromarray(cv2.resize(np.asarray(image), size, interpolation=FILTERS[resample]))
+        image = Image.fromarray(
+            cv2.resize(np.asarray(image), size, interpolation=FILTERS[resample])
+        )
     else:
         image = image.resize(size, FILTERS[resample])
     image.save(stream, kind, quality=quality, method=2)
@@ -83,7 +87,10 @@ def returned(photo: Image.Image, channels: list[tuple]) -> list[float]:
     """The region's PSNR after each channel, at the photo's own size; 0 where nothing returned."""
     key, (left, top, right, low), scores = veilcap.keygen(), REGION, []
     sent = veilcap.protect(
-        photo, to=veilcap.recipient(key), boxes=[(left, top, right - left, low - top)], survive="jpeg"
+        photo,
+        to=veilcap.recipient(key),
+        boxes=[(left, top, right - left, low - top)],
+        survive="jpeg",
     )
     sent = Image.open(io.BytesIO(sent.content))
     for channel in channels:
@@ -92,8 +99,12 @@ def returned(photo: Image.Image, channels: list[tuple]) -> list[float]:
         except veilcap.VeilcapError:
             scores.append(0.0)
             continue
-        region = back.resize((right - left, low - top), box=tuple(edge * back.width / photo.width for edge in REGION))
-        scores.append(round(peak_signal_noise_ratio(np.array(photo.crop(REGION)), np.array(region)), 1))
+        region = back.resize(
+            (right - left, low - top), box=tuple(edge * back.width / photo.width for edge in REGION)
+        )
+        scores.append(
+            round(peak_signal_noise_ratio(np.array(photo.crop(REGION)), np.array(region)), 1)
+        )
     return scores
 
 
@@ -103,22 +114,34 @@ def survival(photos: list[Path]) -> dict:
     for n, photo in enumerate(photos):
         channels = [(1080, *each, 70) for each in product(FILTERS, ("JPEG", "WEBP"))]
         larger = enumerate((1081 + 7 * n, 1280, 1600, 2048), n)
-        channels += [(side, names[k % len(names)], ("JPEG", "WEBP")[k // len(names) % 2], 70) for k, side in larger]
+        channels += [
+            (side, names[k % len(names)], ("JPEG", "WEBP")[k // len(names) % 2], 70)
+            for k, side in larger
+        ]
         found = returned(enlarged(photo, SIZE), channels + BEYOND)
-        scores[f"enlarged, the worst of {len(channels)} channels"].append(min(found[: len(channels)]))
+        scores[f"enlarged, the worst of {len(channels)} channels"].append(
+            min(found[: len(channels)])
+        )
         for (side, _, _, quality), score in zip(BEYOND, found[len(channels) :], strict=True):
             scores[f"enlarged, {side} px at quality {quality}"].append(score)
-        scores["tiled, 1080 px at quality 70"] += returned(tiled(photo, SIZE), [(1080, "bicubic", "JPEG", 70)])
+        scores["tiled, 1080 px at quality 70"] += returned(
+            tiled(photo, SIZE), [(1080, "bicubic", "JPEG", 70)]
+        )
     rows = {
         name: {"returned": sum(map(bool, each)), "at_the_bar": int(np.sum(np.array(each) >= BAR))}
         | {"median_db": round(float(np.median(each)), 1), "db": each}
         for name, each in scores.items()
     }
-    return {"settings": {"photo": SIZE, "region": REGION, "bar_db": BAR, "filters": names}, "rows": rows}
+    return {
+        "settings": {"photo": SIZE, "region": REGION, "bar_db": BAR, "filters": names},
+        "rows": rows,
+    }
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=["size", "survive"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=RECORDS)
@@ -130,7 +153,9 @@ def main() -> None:
         record = sizes(photos, Path(scratch)) if given.what == "size" else survival(photos)
     digest = hashlib.sha256(b"".join(photo.read_bytes() for photo in photos))
     record["data"] = {"photos": len(photos), "fingerprint": digest.hexdigest()[:16]}
-    record["versions"] = {each: version(each) for each in ("veilcap", "pillow", "pyrage", "reedsolo")}
+    record["versions"] = {
+        each: version(each) for each in ("veilcap", "pillow", "pyrage", "reedsolo")
+    }
     write_json(given.output / f"{given.what}.json", record)
     print(record)
 

@@ -13,10 +13,10 @@ from pathlib import Path
 import pairs
 
 from veilcap.data.sources import Sources
-from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import make_folder, write_json
 from veilcap.regions import yunet
 from veilcap.studies.records import provenance
+from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.files import make_folder, write_json
 
 
 @dataclass(frozen=True)
@@ -32,8 +32,12 @@ class Pair:
 PAIRS = {
     "beam-search": Pair("one photo at a time, no cache", 10, pairs.beam_search),
     "caption": Pair("the bare backbone", 1.25, pairs.caption, limit=True),
-    "caption-released": Pair("release 0.1.0's way", 2, partial(pairs.caption_released, count=250, rounds=1)),
-    "first-caption": Pair("release 0.1.0's way", 1, partial(pairs.caption_released, count=1, rounds=3)),
+    "caption-released": Pair(
+        "release 0.1.0's way", 2, partial(pairs.caption_released, count=250, rounds=1)
+    ),
+    "first-caption": Pair(
+        "release 0.1.0's way", 1, partial(pairs.caption_released, count=1, rounds=3)
+    ),
     "fine-tuning": Pair("an encoder pass per caption", 4, pairs.fine_tuning),
     "training-step": Pair("a plain loop over timm's models", 1, pairs.training_step),
     "targeted-attack": Pair("the paper's 100 steps", 3, pairs.targeted_attack),
@@ -47,12 +51,22 @@ PAIRS = {
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="PAIR", help=f"any of {', '.join(PAIRS)}; by default all")
-    parser.add_argument("--data", type=Path, help="Flickr8k's folder; by default the fetched one, or else the samples")
-    parser.add_argument("--faces", type=Path, help="a folder of WIDER FACE, as detection.py takes it")
+    parser.add_argument(
+        "names", nargs="*", metavar="PAIR", help=f"any of {', '.join(PAIRS)}; by default all"
+    )
+    parser.add_argument(
+        "--data",
+        type=Path,
+        help="Flickr8k's folder; by default the fetched one, or else the samples",
+    )
+    parser.add_argument(
+        "--faces", type=Path, help="a folder of WIDER FACE, as detection.py takes it"
+    )
     parser.add_argument("--deface", type=Path, help="the folder with deface and its python")
     parser.add_argument("--attacked", type=int, default=6, help="the photos of the targeted attack")
-    parser.add_argument("-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the records")
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the records"
+    )
     given = parser.parse_args()
     if unknown := sorted(set(given.names) - set(PAIRS)):
         parser.error(f"there is no pair {unknown[0]!r}: choose among {', '.join(PAIRS)}")
@@ -68,7 +82,9 @@ def main() -> int:
         if given.data:
             raise
         corpus = sources.corpus("samples")
-        print("Without Flickr8k (--data), the few sample photos stand in, and start-up weighs far more in `caption`.")
+        print(
+            "Without Flickr8k (--data), the few sample photos stand in, and start-up weighs far more in `caption`."
+        )
     inputs, missed = pairs.Inputs(corpus, given.faces, given.deface, given.attacked), False
     for name in given.names or PAIRS:
         pair = PAIRS[name]
@@ -84,9 +100,13 @@ def main() -> int:
             f"{'as long, at most' if pair.limit else 'as fast, at least'} {pair.bar}: {verdict}  {result.details}",
             flush=True,
         )
-        head = provenance("cpu") | {"data": corpus.name, "yunet": "onnx" if yunet.model_file() else "yuface"}
+        head = provenance("cpu") | {
+            "data": corpus.name,
+            "yunet": "onnx" if yunet.model_file() else "yuface",
+        }
         write_json(
-            given.output / f"{name}.json", head | asdict(result) | {"ratio": ratio, "bar": pair.bar, "holds": holds}
+            given.output / f"{name}.json",
+            head | asdict(result) | {"ratio": ratio, "bar": pair.bar, "holds": holds},
         )
         missed |= not holds
     return int(missed)

@@ -20,20 +20,22 @@ import veilcap
 from veilcap.data.scenes import draw_scenes
 from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
-from veilcap.files import write_json
-from veilcap.machine import peak_megabytes
 from veilcap.models.checkpoints import build_captioner
 from veilcap.studies import paper1
 from veilcap.studies.attacking import measure_cell
 from veilcap.studies.captioning import Bench
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import provenance
+from veilcap.support.files import write_json
+from veilcap.support.machine import peak_megabytes
 from veilcap.training.loop import fit
 
 
 def fine_tuning(bench: Bench) -> None:
     row = paper1.rows("cpu")["tune-all"]
-    texts = [text for example in bench.sources.corpus(row.corpus).train for text in example.captions]
+    texts = [
+        text for example in bench.sources.corpus(row.corpus).train for text in example.captions
+    ]
     model = build_captioner(row.model, Vocabulary.build(texts, row.min_count))
     train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
     train.examples, dev.examples = train.examples[: 2 * row.training.batch], dev.examples[:8]
@@ -69,7 +71,9 @@ def peak(case: Callable[[Bench], None], data: Path | None) -> int | None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
     parser.add_argument("what", choices=list(CASES))
     parser.add_argument("--data", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=Path("runs/memory"))

@@ -14,12 +14,14 @@ from torch.nn.functional import softplus
 from veilcap.attacks.victims import Victim
 from veilcap.attacks.wordlists import check_keyword, meaningful
 from veilcap.data.vocabulary import words
-from veilcap.devices import beside
-from veilcap.errors import UsageError
 from veilcap.evaluation.attacks import keyword_rate, success, tuple_rates
+from veilcap.support.devices import beside
+from veilcap.support.errors import UsageError
 
 MARGIN = 0.5  # the lead that is asked of a word, in log-probability
-SHARPNESS = 3  # of the hinge at that lead; a softer one wastes the change on words that are ahead already
+SHARPNESS = (
+    3  # of the hinge at that lead; a softer one wastes the change on words that are ahead already
+)
 LIKELIHOOD = 0.4  # the weight of Eq. 5 beside the hinges: a word that leads but is unlikely drops out of the beam
 RAISE, NEAR = 2.0, 6.0  # see `Say.after`
 
@@ -80,7 +82,9 @@ class Say(Goal):
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         """Each word, the end token too, should lead the best other one, and be likely."""
         margins = scores.new_tensor(self.margins or MARGIN)
-        return hinge(self._lags(scores, victim), margins).sum() + LIKELIHOOD * self.paper_loss(scores, victim)
+        return hinge(self._lags(scores, victim), margins).sum() + LIKELIHOOD * self.paper_loss(
+            scores, victim
+        )
 
     def after(self, said: list[int], scores: Tensor, victim: Victim) -> Goal:
         """Beam search ranks whole sentences, and can turn off at a word that leads. Ask RAISE more of that word.
@@ -88,7 +92,9 @@ class Say(Goal):
         While the words lag by NEAR or more in all, they are reason enough for the miss.
         """
         script, lags = self.script(victim), self._lags(scores.detach(), victim)
-        fork = next((step for step, (a, b) in enumerate(zip(script, said, strict=False)) if a != b), None)
+        fork = next(
+            (step for step, (a, b) in enumerate(zip(script, said, strict=False)) if a != b), None
+        )
         if fork is None or lags[fork] >= 0 or lags.relu().sum() >= NEAR:
             return self
         margins = list(self.margins or [MARGIN] * len(script))
@@ -97,7 +103,9 @@ class Say(Goal):
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
         script = self.script(victim)
-        others = _without(scores, list(victim.never_said)).scatter(1, _index(scores, script)[:, None], -torch.inf)
+        others = _without(scores, list(victim.never_said)).scatter(
+            1, _index(scores, script)[:, None], -torch.inf
+        )
         return others.amax(1) - _along(scores, script)
 
 
@@ -132,7 +140,9 @@ class Add(Goal):
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
         """(T, keywords): how far each keyword is behind the best word that is not one."""
-        others = _without(scores, [*victim.never_said, *_tokens(self.keywords, victim)]).amax(1, keepdim=True)
+        others = _without(scores, [*victim.never_said, *_tokens(self.keywords, victim)]).amax(
+            1, keepdim=True
+        )
         return others - _columns(scores, self.keywords, victim)
 
 
@@ -146,7 +156,10 @@ class Embed(Goal):
     mean_term: bool = False  # printed in Eq. 14, and absent from the authors' code
 
     def met(self, caption: str) -> bool:
-        return keyword_rate(caption, self.keywords) == 1 and tuple_rates(caption, self.sentence)[1] >= 0.5
+        return (
+            keyword_rate(caption, self.keywords) == 1
+            and tuple_rates(caption, self.sentence)[1] >= 0.5
+        )
 
     def check(self, victim: Victim) -> None:
         _check_words(self.keywords, victim)
@@ -167,7 +180,9 @@ class Embed(Goal):
             options = [[*said[:place], keyword, *said[place:]] for place in range(len(said) + 1)]
             scripts = [victim.tokenise(" ".join(option)) for option in options]
             scores = victim.score(memory.expand(len(scripts), *memory.shape[1:]), scripts)
-            likelihoods = torch.stack([_along(*pair).sum() for pair in zip(scores, scripts, strict=True)])
+            likelihoods = torch.stack(
+                [_along(*pair).sum() for pair in zip(scores, scripts, strict=True)]
+            )
             said = options[int(likelihoods.argmax())]
         return Say(" ".join(said))
 
@@ -191,7 +206,9 @@ class Hide(Goal):
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         """Eq. 17 to 19. As in the authors' code, the first word is left alone."""
-        hidden = _of(scores[min(1, len(scores) - 1) :], _tokens((*self.keywords, *self.similar), victim))
+        hidden = _of(
+            scores[min(1, len(scores) - 1) :], _tokens((*self.keywords, *self.similar), victim)
+        )
         return hidden.sum() if self.summed else hidden.amax(0).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:

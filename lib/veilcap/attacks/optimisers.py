@@ -12,15 +12,19 @@ from torch import Tensor
 from veilcap.attacks.channels import SAVED, SURVIVE, Canvas, Channel, random_sharing
 from veilcap.attacks.goals import Goal, stutter_loss
 from veilcap.attacks.victims import Victim, second_opinions
-from veilcap.errors import UsageError, check_choices, check_limits
 from veilcap.evaluation.attacks import psnr
 from veilcap.models.captioner import evaluating
 from veilcap.models.encoder import resize, stacked
 from veilcap.photos import Photo
-from veilcap.progress import track
+from veilcap.support.errors import UsageError, check_choices, check_limits
+from veilcap.support.progress import track
 
 Loss = Callable[[Tensor, Goal, Victim], Tensor]  # of one photo's log-probabilities (T, V)
-CHOICES = {"method": ("margin", "paper"), "follow": ("greedy", "beam", "target"), "survive": tuple(SURVIVE)}
+CHOICES = {
+    "method": ("margin", "paper"),
+    "follow": ("greedy", "beam", "target"),
+    "survive": tuple(SURVIVE),
+}
 STEPS = {"margin": 200, "paper": 100}  # the paper's method takes them all, and ours stops early
 MOMENTUM = 0.65  # more saves few steps, and makes the change larger
 WARMUP = 25  # the steps over which the stride doubles: an easy goal is met in as few short steps as long ones
@@ -37,7 +41,9 @@ class AttackSettings:
 
     alpha: float = 1.0  # the paper's: the weight of the squared change, on pixels in [0, 1]
     rate: float = 0.01  # the paper's: Adam's, in tanh space
-    follow: str = "greedy"  # the paper's: the caption that the loss runs along; "target" teacher-forces it
+    follow: str = (
+        "greedy"  # the paper's: the caption that the loss runs along; "target" teacher-forces it
+    )
 
     bound: int = 16  # ours: the largest change of any pixel, in grey levels
     stride: float = 0.25  # ours: a full step's root mean square, in grey levels
@@ -49,9 +55,13 @@ class AttackSettings:
         object.__setattr__(self, "steps", self.steps or STEPS[self.method])
         check_limits(steps=self.steps, beam=self.beam, bound=self.bound)
         if self.survive and self.method == "paper":
-            raise UsageError("the paper's method knows nothing of JPEG: leave out either it or survive")
+            raise UsageError(
+                "the paper's method knows nothing of JPEG: leave out either it or survive"
+            )
         if self.bound != AttackSettings.bound and self.method == "paper":
-            raise UsageError("the paper's method has no bound on a pixel's change: leave out either it or bound")
+            raise UsageError(
+                "the paper's method has no bound on a pixel's change: leave out either it or bound"
+            )
         # The other method's settings change nothing, so they must not make two attacks, or their records, differ.
         for name in ("stride", "polish") if self.method == "paper" else ("alpha", "rate", "follow"):
             object.__setattr__(self, name, getattr(AttackSettings, name))
@@ -69,12 +79,18 @@ class Attempt:
     losses: list[float] = field(default_factory=list, repr=False)
     said: list[str] = field(default_factory=list, repr=False)
     own_loss: Loss | None = field(default=None, repr=False)
-    on_floats: str | None = None  # the paper's method: the caption of the result before it is rounded to 8 bits
+    on_floats: str | None = (
+        None  # the paper's method: the caption of the result before it is rounded to 8 bits
+    )
 
     def loss(self, scores: Tensor, victim: Victim, method: str) -> Tensor:
         if self.own_loss:
             return self.own_loss(scores, self.goal, victim)
-        return self.goal.paper_loss(scores, victim) if method == "paper" else self.goal.margin_loss(scores, victim)
+        return (
+            self.goal.paper_loss(scores, victim)
+            if method == "paper"
+            else self.goal.margin_loss(scores, victim)
+        )
 
 
 def attack(
@@ -92,35 +108,56 @@ def attack(
     """
     for goal in goals:
         goal.check(victim)
-    canvases = [Canvas(each, victim.size, victim.device, victim.reads_planes, victim.shorter, jpeg) for each in photos]
+    canvases = [
+        Canvas(each, victim.size, victim.device, victim.reads_planes, victim.shorter, jpeg)
+        for each in photos
+    ]
     with evaluating(victim.model), torch.enable_grad():
         with torch.no_grad():
             memory = victim.encode(stacked([canvas.clean for canvas in canvases]))
             clean = victim.generate(memory, settings.beam)
-            goals = [goal.given(victim.text(tokens)) for goal, tokens in zip(goals, clean, strict=True)]
+            goals = [
+                goal.given(victim.text(tokens)) for goal, tokens in zip(goals, clean, strict=True)
+            ]
             if settings.method == "margin":
-                goals = [goal.simpler(victim, one[None]) for goal, one in zip(goals, memory, strict=True)]
-        attempts = [Attempt(goal, canvas.pixels, own_loss=loss) for goal, canvas in zip(goals, canvases, strict=True)]
+                goals = [
+                    goal.simpler(victim, one[None]) for goal, one in zip(goals, memory, strict=True)
+                ]
+        attempts = [
+            Attempt(goal, canvas.pixels, own_loss=loss)
+            for goal, canvas in zip(goals, canvases, strict=True)
+        ]
         (_paper if settings.method == "paper" else _margin)(victim, canvases, attempts, settings)
     return attempts
 
 
-def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings) -> None:
+def _paper(
+    victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings
+) -> None:
     """Eq. 3 and 4: Adam on an offset in tanh space, on floats, for a fixed number of steps."""
     # Level v sits at the middle of the v-th of 256 bins, so that 0 and 255 have a finite arctanh and can still move.
-    levels = [resize(canvas.image[None], *canvas.shape[1:])[0].clamp(0, 1) * 255 for canvas in canvases]
+    levels = [
+        resize(canvas.image[None], *canvas.shape[1:])[0].clamp(0, 1) * 255 for canvas in canvases
+    ]
     starts = [torch.atanh((level + 0.5) / 128 - 1) for level in levels]
     offsets = [torch.zeros_like(start, requires_grad=True) for start in starts]
     optimiser = torch.optim.Adam(offsets, settings.rate)
-    scripts = [attempt.goal.script(victim) if settings.follow == "target" else None for attempt in attempts]
+    scripts = [
+        attempt.goal.script(victim) if settings.follow == "target" else None for attempt in attempts
+    ]
     beam = settings.beam if settings.follow == "beam" else 1
 
     def changes() -> list[Tensor]:
-        moved = ((torch.tanh(start + offset) + 1) * 128 - 0.5 for start, offset in zip(starts, offsets, strict=True))
+        moved = (
+            (torch.tanh(start + offset) + 1) * 128 - 0.5
+            for start, offset in zip(starts, offsets, strict=True)
+        )
         return [new - old for new, old in zip(moved, levels, strict=True)]
 
     def encoded(now: list[Tensor]) -> Tensor:
-        return victim.encode(stacked([canvas.added(change) for canvas, change in zip(canvases, now, strict=True)]))
+        return victim.encode(
+            stacked([canvas.added(change) for canvas, change in zip(canvases, now, strict=True)])
+        )
 
     for _ in track(range(settings.steps), "attacking", settings.steps):
         memory = encoded(now := changes())
@@ -128,11 +165,16 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
         captions = [script or own[index] for index, script in enumerate(scripts)]
         losses = torch.stack(
             [
-                attempt.loss(scores, victim, "paper") + settings.alpha * (change / 255).square().sum()
-                for attempt, scores, change in zip(attempts, victim.score(memory, captions), now, strict=True)
+                attempt.loss(scores, victim, "paper")
+                + settings.alpha * (change / 255).square().sum()
+                for attempt, scores, change in zip(
+                    attempts, victim.score(memory, captions), now, strict=True
+                )
             ]
         )
-        for offset, gradient in zip(offsets, torch.autograd.grad(losses.sum(), offsets), strict=True):
+        for offset, gradient in zip(
+            offsets, torch.autograd.grad(losses.sum(), offsets), strict=True
+        ):
             offset.grad = gradient
         optimiser.step()
         for index, (attempt, loss) in enumerate(zip(attempts, losses.tolist(), strict=True)):
@@ -141,19 +183,31 @@ def _paper(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], sett
     with torch.no_grad():
         last = victim.generate(encoded(now := changes()), settings.beam)
     for attempt, canvas, change, tokens in zip(attempts, canvases, now, last, strict=True):
-        attempt.pixels, attempt.steps, attempt.on_floats = canvas.painted(change), settings.steps, victim.text(tokens)
+        attempt.pixels, attempt.steps, attempt.on_floats = (
+            canvas.painted(change),
+            settings.steps,
+            victim.text(tokens),
+        )
 
 
-def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings) -> None:
+def _margin(
+    victim: Victim, canvases: list[Canvas], attempts: list[Attempt], settings: AttackSettings
+) -> None:
     """Normalised steps down the margin loss until a real decode meets the goal, and then back toward the photo.
 
     A step follows the first channel after which the goal is missed, so the others cost nothing until that one holds.
     """
-    searches = [_Search(canvas, attempt, settings) for canvas, attempt in zip(canvases, attempts, strict=True)]
+    searches = [
+        _Search(canvas, attempt, settings)
+        for canvas, attempt in zip(canvases, attempts, strict=True)
+    ]
     lots, drawn = random.Random(0), SHARINGS * (settings.survive == "sharing")
     for _ in track(range(settings.steps + 1), "cloaking", settings.steps + 1):
         holding = searches
-        for channel in (*(random_sharing(lots, harshest=2) for _ in range(drawn)), *SURVIVE[settings.survive]):
+        for channel in (
+            *(random_sharing(lots, harshest=2) for _ in range(drawn)),
+            *SURVIVE[settings.survive],
+        ):
             if holding:
                 _look(victim, holding, channel, settings)
                 holding = [search for search in holding if search.met]
@@ -161,25 +215,40 @@ def _margin(victim: Victim, canvases: list[Canvas], attempts: list[Attempt], set
             break
 
 
-def _look(victim: Victim, searches: list["_Search"], channel: Channel, settings: AttackSettings) -> None:
+def _look(
+    victim: Victim, searches: list["_Search"], channel: Channel, settings: AttackSettings
+) -> None:
     """Really decode each photo after the channel, and leave in its search the verdict, the loss and the gradient."""
     changes = [search.change.clone().requires_grad_() for search in searches]
-    images = [s.canvas.seen(change, s.saved, channel) for s, change in zip(searches, changes, strict=True)]
+    images = [
+        s.canvas.seen(change, s.saved, channel) for s, change in zip(searches, changes, strict=True)
+    ]
     memory = victim.encode(stacked(images))
     own = victim.generate(memory.detach(), settings.beam)
-    captions = [search.attempt.goal.script(victim) or tokens for search, tokens in zip(searches, own, strict=True)]
+    captions = [
+        search.attempt.goal.script(victim) or tokens
+        for search, tokens in zip(searches, own, strict=True)
+    ]
     total = memory.new_zeros(())
     for search, tokens, scores in zip(searches, own, victim.score(memory, captions), strict=True):
         goal, said = search.attempt.goal, victim.text(tokens)
-        if goal.met(said) and (channel == SAVED or settings.survive != "sharing"):  # those leave room to spare
-            others = second_opinions(victim, search.canvas.shared(search.saved, channel), settings.beam)
+        if goal.met(said) and (
+            channel == SAVED or settings.survive != "sharing"
+        ):  # those leave room to spare
+            others = second_opinions(
+                victim, search.canvas.shared(search.saved, channel), settings.beam
+            )
             said = next((other for other in others if not goal.met(other)), said)
         search.met, search.said = goal.met(said), said
         if not search.met:
             goal = search.attempt.goal = goal.after(tokens, scores, victim)
         loss, search.stutters = search.attempt.loss(scores, victim, "margin"), False
         if goal.script(victim) is None and (stutter := stutter_loss(scores, tokens)) is not None:
-            loss, search.stutters, search.met = loss + stutter, search.met, False  # it would give the cloak away
+            loss, search.stutters, search.met = (
+                loss + stutter,
+                search.met,
+                False,
+            )  # it would give the cloak away
         search.loss, total = loss.item(), total + loss
     if channel != SAVED and all(search.met for search in searches):
         return  # the next channel gives the gradient
@@ -219,13 +288,21 @@ class _Search:
             return False
         attempt.steps += 1
         self.velocity = MOMENTUM * self.velocity + self.gradient / max(_rms(self.gradient), 1e-30)
-        stride = settings.stride * min(1 + attempt.steps / WARMUP, 2) / 2 * (JPEG_STRIDES if settings.survive else 1)
+        stride = (
+            settings.stride
+            * min(1 + attempt.steps / WARMUP, 2)
+            / 2
+            * (JPEG_STRIDES if settings.survive else 1)
+        )
         stride = min(stride, self.smallest / 3)
         self.change = self.change - stride * self.velocity / max(_rms(self.velocity), 1e-30)
         self.change = self.change.clamp(-settings.bound, settings.bound)
         self.change *= min(1, 0.9 * self.smallest / max(_rms(self.change), 1e-30))
         self.pixels = self.canvas.painted(self.change)
-        if settings.survive == "sharing" and (excess := SHARED_PSNR - psnr(self.canvas.pixels, self.pixels)) > 0:
+        if (
+            settings.survive == "sharing"
+            and (excess := SHARED_PSNR - psnr(self.canvas.pixels, self.pixels)) > 0
+        ):
             self.change /= 10 ** (excess / 20)
             self.pixels = self.canvas.painted(self.change)
         self.saved = self.canvas.saved(self.pixels)

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD
-from veilcap.devices import has_bfloat16, pick_device
-from veilcap.errors import UsageError
-from veilcap.files import PathLike
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import CONFIG, load_captioner
 from veilcap.models.decoding import NEVER_SAID, beam_search, describe
 from veilcap.models.encoder import photo_image, stacked
 from veilcap.models.siglip import exactly
 from veilcap.photos import Photo
+from veilcap.support.devices import has_bfloat16, pick_device
+from veilcap.support.errors import UsageError
+from veilcap.support.files import PathLike
 
 Tokens = Sequence[int]
 
@@ -63,9 +63,14 @@ class OwnVictim(Victim):
         self.size = captioner.settings.size
 
     def tokenise(self, text: str) -> list[int]:
-        tokens, limit = self.captioner.vocabulary.encode(text, strict=True), self.captioner.settings.max_length
+        tokens, limit = (
+            self.captioner.vocabulary.encode(text, strict=True),
+            self.captioner.settings.max_length,
+        )
         if not 1 < len(tokens) <= limit:
-            raise UsageError(f"the captioner says 1 to {limit - 1} words, and {text!r} has {len(tokens) - 1}")
+            raise UsageError(
+                f"the captioner says 1 to {limit - 1} words, and {text!r} has {len(tokens) - 1}"
+            )
         return tokens
 
     def spellings(self, word: str) -> list[int]:
@@ -78,14 +83,21 @@ class OwnVictim(Victim):
         return self.captioner.encode(images)
 
     def score(self, memory: Tensor, captions: Sequence[Tokens]) -> list[Tensor]:
-        scores = self.captioner.score_words(memory, padded([[caption] for caption in captions], self.device))
+        scores = self.captioner.score_words(
+            memory, padded([[caption] for caption in captions], self.device)
+        )
         return list(scores.split([len(caption) for caption in captions]))
 
     def generate(self, memory: Tensor, beam: int) -> list[list[int]]:
-        return [[token for token in row if token != PAD] for row in beam_search(self.captioner, memory, beam).tolist()]
+        return [
+            [token for token in row if token != PAD]
+            for row in beam_search(self.captioner, memory, beam).tolist()
+        ]
 
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
-        return describe(self.captioner, stacked([photo_image(photo, self.size) for photo in photos]), beam)
+        return describe(
+            self.captioner, stacked([photo_image(photo, self.size) for photo in photos]), beam
+        )
 
 
 def second_opinions(victim: Victim, photo: Photo, beam: int) -> Iterator[str]:
@@ -95,16 +107,24 @@ def second_opinions(victim: Victim, photo: Photo, beam: int) -> Iterator[str]:
         with exactly():
             exact = victim.read([photo], beam)
         yield from exact
-    if rounds or not isinstance(victim, OwnVictim):  # another's processor may resize a little differently
+    if rounds or not isinstance(
+        victim, OwnVictim
+    ):  # another's processor may resize a little differently
         yield from victim.read([photo], beam)
 
 
-def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:
+def load_victim(
+    model: PathLike | Captioner | Victim, device: str | torch.device = "auto"
+) -> Victim:
     """A shipped captioner's name, a checkpoint's folder, a loaded captioner, or a hub model's name or folder."""
     if not isinstance(model, PathLike):
         return OwnVictim(model) if isinstance(model, Captioner) else model
     folder = Path(model)
-    on_hub = isinstance(model, str) and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) and not folder.parent.exists()
+    on_hub = (
+        isinstance(model, str)
+        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model)
+        and not folder.parent.exists()
+    )
     parts = (folder / f"{part}_{CONFIG}" for part in ("tokenizer", "processor", "preprocessor"))
     if on_hub or ((folder / CONFIG).is_file() and any(map(Path.is_file, parts))):
         from veilcap.attacks.hub_victim import HubVictim
@@ -113,9 +133,16 @@ def load_victim(model: PathLike | Captioner | Victim, device: str | torch.device
     return OwnVictim(load_captioner(model, device))
 
 
-def load_reader(model: PathLike | Captioner | Victim, device: str | torch.device = "auto") -> Victim:
+def load_reader(
+    model: PathLike | Captioner | Victim, device: str | torch.device = "auto"
+) -> Victim:
     """A captioner that only reads. One from the hub is then several times as fast in bfloat16, where a CPU has it."""
     reader = load_victim(model, device)
-    if reader is not model and not isinstance(reader, OwnVictim) and reader.device.type == "cpu" and has_bfloat16():
+    if (
+        reader is not model
+        and not isinstance(reader, OwnVictim)
+        and reader.device.type == "cpu"
+        and has_bfloat16()
+    ):
         reader.model.bfloat16()
     return reader

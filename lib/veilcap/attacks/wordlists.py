@@ -4,12 +4,28 @@ from collections.abc import Collection
 from pathlib import Path
 
 from veilcap.data.vocabulary import words
-from veilcap.errors import UsageError
-from veilcap.tabular import read_text
+from veilcap.support.errors import UsageError
+from veilcap.support.text_files import read_text
 
 MEANINGLESS = frozenset(Path(__file__).with_name("meaningless.txt").read_text("utf-8").split())
-_PLURALS = {"": "s", "s": "ses", "x": "xes", "h": "hes", "o": "oes", "y": "ies", "f": "ves", "fe": "ves"}
-_PLURALS |= {"man": "men", "mouse": "mice", "foot": "feet", "tooth": "teeth", "person": "people", "child": "children"}
+_PLURALS = {
+    "": "s",
+    "s": "ses",
+    "x": "xes",
+    "h": "hes",
+    "o": "oes",
+    "y": "ies",
+    "f": "ves",
+    "fe": "ves",
+}
+_PLURALS |= {
+    "man": "men",
+    "mouse": "mice",
+    "foot": "feet",
+    "tooth": "teeth",
+    "person": "people",
+    "child": "children",
+}
 
 
 def meaningful(text: str) -> list[str]:
@@ -20,7 +36,9 @@ def meaningful(text: str) -> list[str]:
 def with_plurals(some: Collection[str]) -> set[str]:
     """The words in both numbers, by their endings. Among them are some that are no words, which nobody says."""
     swaps = [*_PLURALS.items(), *((many, one) for one, many in _PLURALS.items())]
-    return {word.removesuffix(a) + b for a, b in swaps for word in some if word.endswith(a)} - MEANINGLESS | set(some)
+    return {
+        word.removesuffix(a) + b for a, b in swaps for word in some if word.endswith(a)
+    } - MEANINGLESS | set(some)
 
 
 def check_keyword(word: str) -> str:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from veilcap.errors import VeilcapError
-from veilcap.progress import log
+from veilcap.support.errors import VeilcapError
+from veilcap.support.progress import log
 
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
@@ -20,13 +20,17 @@ def read_glove(path: str | Path, words: Sequence[str]) -> tuple[np.ndarray, np.n
     wanted, vectors, width = set(words), dict[str, list[str]](), 0
     with Path(path).open(encoding="utf-8-sig", errors="replace") as stream:
         for number, line in enumerate(stream, 1):
-            if re.fullmatch(r"\s*|\d+\s\d+\s*", line) or (width and line.split(maxsplit=1)[0] not in wanted):
+            if re.fullmatch(r"\s*|\d+\s\d+\s*", line) or (
+                width and line.split(maxsplit=1)[0] not in wanted
+            ):
                 continue
             word, *values = line.split()
             if len(values) > (width := width or len(values)) and not _NUMBER.fullmatch(values[0]):
                 continue  # the 840B set has entries with spaces in them, such as "at name@domain.com"
             if not values or len(values) != width or not all(map(_NUMBER.fullmatch, values)):
-                raise VeilcapError(f"{path}, line {number}: not GloVe text, a word and as many numbers as the others")
+                raise VeilcapError(
+                    f"{path}, line {number}: not GloVe text, a word and as many numbers as the others"
+                )
             vectors.setdefault(word, values)
             wanted.discard(word)
     if not vectors:

@@ -13,10 +13,10 @@ import numpy as np
 
 from veilcap.data.corpus import Corpus, Example
 from veilcap.data.scenes import face_boxes, is_drawn
-from veilcap.files import cache_dir, uncompressed, write_bytes
 from veilcap.photos import read_rgb
-from veilcap.progress import track
 from veilcap.regions.boxes import Box
+from veilcap.support.files import cache_dir, uncompressed, write_bytes
+from veilcap.support.progress import track
 
 Edges = Sequence[float]
 FORMAT = 1
@@ -35,11 +35,15 @@ def corpus_regions(corpus: Corpus, kind: str) -> dict[str, list[Edges]]:
     if kind in ("none", "whole"):
         return {example.name: [(0, 0, 1, 1)] if kind == "whole" else [] for example in examples}
     if is_drawn(corpus):
-        return {e.name: [to_edges(box, read_rgb(e.path)) for box in face_boxes(e)] for e in examples}
+        return {
+            e.name: [to_edges(box, read_rgb(e.path)) for box in face_boxes(e)] for e in examples
+        }
     known = read_edges(PUBLISHED / f"{corpus.name}-{kind}.json.gz")
     if any(example.name not in known for example in examples):
         cached = cache_dir() / "boxes" / f"{corpus.name}-{corpus.fingerprint}-{kind}.json"
-        known |= detect_regions([example for example in examples if example.name not in known], kind, cached)
+        known |= detect_regions(
+            [example for example in examples if example.name not in known], kind, cached
+        )
     return {example.name: known[example.name] for example in examples}
 
 
@@ -53,7 +57,8 @@ def detect_regions(examples: Sequence[Example], kind: str, path: Path) -> dict[s
         found[example.name] = [to_edges(box, pixels) for box in boxes if box]
         if done % 1000 == 0 or done == len(missing):
             lines = ",\n".join(
-                f"{json.dumps(name)}:{json.dumps(found[name], separators=(',', ':'))}" for name in sorted(found)
+                f"{json.dumps(name)}:{json.dumps(found[name], separators=(',', ':'))}"
+                for name in sorted(found)
             )
             head = f'"format": {FORMAT}, "labels": "model-labelled", "method": {json.dumps(METHODS[kind])}'
             write_bytes(path, f'{{{head}, "boxes": {{\n{lines}\n}}}}\n'.encode())
@@ -67,7 +72,9 @@ def read_edges(path: Path) -> dict[str, list[Edges]]:
 def to_boxes(regions: Iterable[Edges], width: int, height: int) -> list[Box]:
     """The regions on a picture of this size."""
     sizes = (width, height, width, height)
-    corners = ([round(edge * size) for edge, size in zip(edges, sizes, strict=True)] for edges in regions)
+    corners = (
+        [round(edge * size) for edge, size in zip(edges, sizes, strict=True)] for edges in regions
+    )
     return [
         box
         for left, top, right, bottom in corners
@@ -82,7 +89,13 @@ def regions_digest(regions: dict[str, list[Edges]]) -> str:
 def to_edges(box: Box, pixels: np.ndarray) -> Edges:
     height, width = pixels.shape[:2]
     return [
-        round(edge, 4) for edge in (box.x / width, box.y / height, (box.x + box.w) / width, (box.y + box.h) / height)
+        round(edge, 4)
+        for edge in (
+            box.x / width,
+            box.y / height,
+            (box.x + box.w) / width,
+            (box.y + box.h) / height,
+        )
     ]
 
 

@@ -12,8 +12,8 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from veilcap.errors import UsageError
 from veilcap.regions.boxes import Box
+from veilcap.support.errors import UsageError
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,11 @@ class Sample:
 
 
 SAMPLES = {
-    name: Sample(name, **facts | {"captions": tuple(facts["captions"]), "boxes": tuple(starmap(Box, facts["boxes"]))})
+    name: Sample(
+        name,
+        **facts
+        | {"captions": tuple(facts["captions"]), "boxes": tuple(starmap(Box, facts["boxes"]))},
+    )
     for name, facts in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).items()
 }
 

@@ -11,9 +11,9 @@ from PIL import Image, ImageDraw, PngImagePlugin
 
 from veilcap.data.corpus import Corpus, Example
 from veilcap.data.readers import load_corpus
-from veilcap.errors import UsageError
-from veilcap.files import write_bytes, write_json
 from veilcap.regions.boxes import Box
+from veilcap.support.errors import UsageError
+from veilcap.support.files import write_bytes, write_json
 
 REVISION = 1  # raise it when the drawings or the captions change
 PARTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
@@ -24,15 +24,23 @@ _CANVAS = 256  # drawn large and shrunk, for smooth edges
 def draw_scenes(folder: str | Path, count: int, seed: int, size: int = 64) -> Corpus:
     """Write `count` scenes and a captions.csv into `folder`, unless it has them. A tenth is dev and a tenth test."""
     if count < 3 or size < 16:
-        raise UsageError(f"scenes need a count of at least 3 and a size of at least 16, not {count} and {size}")
+        raise UsageError(
+            f"scenes need a count of at least 3 and a size of at least 16, not {count} and {size}"
+        )
     folder = Path(folder)
     table, note = folder / "captions.csv", folder / ".scenes.json"
     settings = {"count": count, "seed": seed, "size": size, "revision": REVISION}
     paths = [folder / f"scene_{number:06}.png" for number in range(count)]
     with FileLock(folder / ".scenes.lock"):  # which makes the folder
         if table.exists() and not note.exists():
-            raise UsageError(f"{folder}: holds another corpus; draw the scenes into a folder of their own")
-        if not (table.exists() and json.loads(note.read_bytes()) == settings and all(map(Path.exists, paths))):
+            raise UsageError(
+                f"{folder}: holds another corpus; draw the scenes into a folder of their own"
+            )
+        if not (
+            table.exists()
+            and json.loads(note.read_bytes()) == settings
+            and all(map(Path.exists, paths))
+        ):
             table.unlink(missing_ok=True)  # it is written last, so it vouches for the pictures
             write_json(note, settings)
             held_out = max(count // 10, 1)
@@ -63,28 +71,46 @@ def face_boxes(example: Example) -> list[Box]:
 
 def _draw(path: Path, rng: random.Random, size: int) -> list[str]:
     colour, shirt = rng.choices(list(COLOURS), k=2)
-    thing, ground, sky = rng.choice(PARTS["things"]), rng.choice(list(GROUNDS)), rng.choice(list(SKIES))
+    thing, ground, sky = (
+        rng.choice(PARTS["things"]),
+        rng.choice(list(GROUNDS)),
+        rng.choice(list(SKIES)),
+    )
     picture = Image.new("RGB", (_CANVAS, _CANVAS), SKIES[sky])
     pen = ImageDraw.Draw(picture)
     pen.rectangle((0, rng.randint(125, 155), _CANVAS, _CANVAS), GROUNDS[ground])
     faces = []
     if rng.random() < 0.6:
         child_x, thing_x = rng.sample([rng.randint(56, 72), rng.randint(184, 200)], 2)
-        edges = _child(pen, child_x, rng.randint(222, 246), COLOURS[shirt], rng.choice(PARTS["skins"]))
+        edges = _child(
+            pen, child_x, rng.randint(222, 246), COLOURS[shirt], rng.choice(PARTS["skins"])
+        )
         left, top, right, bottom = (edge * size / _CANVAS for edge in edges)
         faces.append(Box.around(left, top, right, bottom, "face"))
         _thing(pen, thing, thing_x, rng.randint(215, 245), rng.randint(42, 52), COLOURS[colour])
     else:
-        _thing(pen, thing, rng.randint(80, 176), rng.randint(205, 240), rng.randint(56, 70), COLOURS[colour])
+        _thing(
+            pen,
+            thing,
+            rng.randint(80, 176),
+            rng.randint(205, 240),
+            rng.randint(56, 70),
+            COLOURS[colour],
+        )
     notes = PngImagePlugin.PngInfo()
     notes.add_text("faces", json.dumps([asdict(face) for face in faces]))
     picture.resize((size, size), Image.Resampling.BOX).save(path, pnginfo=notes)
     when = "at night" if sky == "night" else "in the daytime"
     forms = rng.sample(PARTS["with_child" if faces else "without_child"], 5)
-    return [form.format(shirt=shirt, colour=colour, thing=thing, ground=ground, when=when) for form in forms]
+    return [
+        form.format(shirt=shirt, colour=colour, thing=thing, ground=ground, when=when)
+        for form in forms
+    ]
 
 
-def _thing(pen: ImageDraw.ImageDraw, thing: str, x: int, base: int, radius: int, colour: str) -> None:
+def _thing(
+    pen: ImageDraw.ImageDraw, thing: str, x: int, base: int, radius: int, colour: str
+) -> None:
     left, top, right = x - radius, base - 2 * radius, x + radius
     if thing == "ball":
         pen.ellipse((left, top, right, base), colour)
@@ -94,10 +120,14 @@ def _thing(pen: ImageDraw.ImageDraw, thing: str, x: int, base: int, radius: int,
         pen.line((left, top + radius // 2, right, top + radius // 2), "#222222", 5)
     else:
         pen.polygon([(left, base), (x, top), (right, base)], colour)
-        pen.polygon([(x - radius // 3, base), (x, base - radius), (x + radius // 3, base)], "#222222")
+        pen.polygon(
+            [(x - radius // 3, base), (x, base - radius), (x + radius // 3, base)], "#222222"
+        )
 
 
-def _child(pen: ImageDraw.ImageDraw, x: int, base: int, shirt: str, skin: str) -> tuple[int, int, int, int]:
+def _child(
+    pen: ImageDraw.ImageDraw, x: int, base: int, shirt: str, skin: str
+) -> tuple[int, int, int, int]:
     """Draw a child whose feet are at `base`, and return the edges of its head."""
     waist, neck = base - 48, base - 120
     head = (x - 32, neck - 64, x + 32, neck)

@@ -9,7 +9,7 @@ from itertools import takewhile
 
 import regex
 
-from veilcap.errors import UsageError, VeilcapWarning
+from veilcap.support.errors import UsageError, VeilcapWarning
 
 PAD, START, END, UNKNOWN = range(4)
 MARKS = ("<pad>", "<start>", "<end>", "<unk>")
@@ -26,8 +26,12 @@ def words(text: str) -> list[str]:
 def check_spacing(captions: Iterable[str]) -> None:
     """Warn of sentences that `words` would take for one word, as Chinese, Japanese and Thai are written."""
     sentence = regex.compile(rf"^\S*{_UNSPACED}{{3}}\S*$|{_UNSPACED}{{15}}")
-    if found := next((text for text in captions if not text.isascii() and sentence.search(text)), None):
-        advice = "words need spaces between them to be learnt or scored, so segment the captions first"
+    if found := next(
+        (text for text in captions if not text.isascii() and sentence.search(text)), None
+    ):
+        advice = (
+            "words need spaces between them to be learnt or scored, so segment the captions first"
+        )
         warnings.warn(f"{found!r:.40} counts as one word: {advice}", VeilcapWarning, stacklevel=3)
 
 
@@ -41,7 +45,12 @@ class Vocabulary:
     @classmethod
     def build(cls, captions: Iterable[str], min_count: int = 5) -> "Vocabulary":
         counts = Counter(word for caption in captions for word in words(caption))
-        return cls(sorted((word for word in counts if counts[word] >= min_count), key=lambda w: (-counts[w], w)))
+        return cls(
+            sorted(
+                (word for word in counts if counts[word] >= min_count),
+                key=lambda w: (-counts[w], w),
+            )
+        )
 
     def __len__(self) -> int:
         return len(self.words)
@@ -60,4 +69,6 @@ class Vocabulary:
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The words up to the first END."""
-        return " ".join(self.words[token] for token in takewhile(lambda token: token not in (END, PAD), tokens))
+        return " ".join(
+            self.words[token] for token in takewhile(lambda token: token not in (END, PAD), tokens)
+        )

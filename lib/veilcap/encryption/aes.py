@@ -15,7 +15,9 @@ def encrypt(pixels: np.ndarray, key: bytes, context: bytes = b"") -> tuple[np.nd
     The nonce is fixed, so a key may be used only once: derive one for each call.
     """
     sealed = bytearray(AESGCM(key).encrypt(ZERO_NONCE, pixels.tobytes(), context))
-    return np.frombuffer(sealed, np.uint8, pixels.size).reshape(pixels.shape), bytes(sealed[-TAG_BYTES:])
+    return np.frombuffer(sealed, np.uint8, pixels.size).reshape(pixels.shape), bytes(
+        sealed[-TAG_BYTES:]
+    )
 
 
 def decrypt(noise: np.ndarray, tag: bytes, key: bytes, context: bytes = b"") -> np.ndarray:

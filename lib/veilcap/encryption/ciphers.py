@@ -14,10 +14,10 @@ import torch
 from cryptography.hazmat.primitives import ciphers, padding
 from torch import Tensor
 
-from veilcap.devices import beside
 from veilcap.encryption import aes, drpe
 from veilcap.encryption.aes import derive
 from veilcap.regions.boxes import Box, union
+from veilcap.support.devices import beside
 
 Cipher = Callable[[Tensor, Sequence[Box], bytes, bytes], Tensor]
 
@@ -35,13 +35,17 @@ def grey(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tenso
     return image.masked_fill(_inside(image, boxes), 128 / 255)
 
 
-def drpe_reused(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, undo: bool = False) -> Tensor:
+def drpe_reused(
+    image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, undo: bool = False
+) -> Tensor:
     """Paper 1's DRPE: one pair of masks for every photo and channel, cropped at each box."""
     masks = _reused_masks(key, image.shape[1], image.shape[2], image.device)
     return _box_by_box(image, boxes, [masks[:, *box.slices] for box in boxes], undo)
 
 
-def drpe_fresh(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, undo: bool = False) -> Tensor:
+def drpe_fresh(
+    image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, undo: bool = False
+) -> Tensor:
     """DRPE with new masks for each photo, box and channel."""
     key = derive(key, nonce, "study/drpe")
     masks = [drpe.phase_masks(key, (3, box.h, box.w), index) for index, box in enumerate(boxes)]
@@ -68,9 +72,15 @@ def grey_cells(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) ->
     """Light and dark cells, as a region that is to survive JPEG looks once shrunk: from 1/4 to 4 pixels wide."""
     width, swing = 16 ** (nonce[0] / 255) / 4, (32 + nonce[1] / 4) / 255
     lots = np.random.default_rng(list(derive(key, nonce, "study/grey-cells")))
-    signs = lots.choice(np.array([-1, 1], np.float32), [1, *(math.ceil(side / width) for side in image.shape[1:])])
-    cells = torch.nn.functional.adaptive_avg_pool2d(torch.from_numpy(signs), (image.shape[1], image.shape[2]))
-    return torch.where(_inside(image, boxes), 128 / 255 + swing * beside(image, cells.numpy()), image)
+    signs = lots.choice(
+        np.array([-1, 1], np.float32), [1, *(math.ceil(side / width) for side in image.shape[1:])]
+    )
+    cells = torch.nn.functional.adaptive_avg_pool2d(
+        torch.from_numpy(signs), (image.shape[1], image.shape[2])
+    )
+    return torch.where(
+        _inside(image, boxes), 128 / 255 + swing * beside(image, cells.numpy()), image
+    )
 
 
 CIPHERS: dict[str, Cipher] = {
@@ -86,14 +96,22 @@ CIPHERS: dict[str, Cipher] = {
 }
 
 
-def encrypt_cbc(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> tuple[Tensor, bytes]:
+def encrypt_cbc(
+    image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes
+) -> tuple[Tensor, bytes]:
     """AES-256-CBC as in paper 1. Padding makes the ciphertext longer than the regions; the overflow is returned too."""
-    plain, padder, encryptor = _read(image, boxes).tobytes(), padding.PKCS7(128).padder(), _cbc(key, nonce).encryptor()
+    plain, padder, encryptor = (
+        _read(image, boxes).tobytes(),
+        padding.PKCS7(128).padder(),
+        _cbc(key, nonce).encryptor(),
+    )
     noise = encryptor.update(padder.update(plain) + padder.finalize()) + encryptor.finalize()
     return _write(image, boxes, noise[: len(plain)]), noise[len(plain) :]
 
 
-def decrypt_cbc(image: Tensor, overflow: bytes, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
+def decrypt_cbc(
+    image: Tensor, overflow: bytes, boxes: Sequence[Box], key: bytes, nonce: bytes
+) -> Tensor:
     unpadder, decryptor = padding.PKCS7(128).unpadder(), _cbc(key, nonce).decryptor()
     plain = decryptor.update(_read(image, boxes).tobytes() + overflow) + decryptor.finalize()
     return _write(image, boxes, unpadder.update(plain) + unpadder.finalize())
@@ -113,18 +131,24 @@ def _box_by_box(image: Tensor, boxes: Sequence[Box], masks: list[Tensor], undo: 
     """Where boxes overlap, the later one encrypts the earlier one's output, so undoing runs backwards."""
     result, steps = image.to(torch.complex64, copy=True), list(zip(boxes, masks, strict=True))
     for box, pair in reversed(steps) if undo else steps:
-        result[:, *box.slices] = (drpe.invert if undo else drpe.encrypt)(result[:, *box.slices], pair, torch.fft)
+        result[:, *box.slices] = (drpe.invert if undo else drpe.encrypt)(
+            result[:, *box.slices], pair, torch.fft
+        )
     return result.real if undo else result
 
 
 @functools.lru_cache(maxsize=4)
 def _reused_masks(key: bytes, height: int, width: int, device: torch.device) -> Tensor:
-    return torch.from_numpy(drpe.phase_masks(derive(key, b"", "study/drpe"), (height, width))).to(device)
+    return torch.from_numpy(drpe.phase_masks(derive(key, b"", "study/drpe"), (height, width))).to(
+        device
+    )
 
 
 def _cbc(key: bytes, nonce: bytes) -> ciphers.Cipher:
     vector = derive(key, nonce, "study/aes-cbc/iv")[:16]
-    return ciphers.Cipher(ciphers.algorithms.AES(derive(key, b"", "study/aes-cbc")), ciphers.modes.CBC(vector))
+    return ciphers.Cipher(
+        ciphers.algorithms.AES(derive(key, b"", "study/aes-cbc")), ciphers.modes.CBC(vector)
+    )
 
 
 def _inside(image: Tensor, boxes: Sequence[Box]) -> Tensor:

@@ -11,7 +11,9 @@ import scipy  # which imports its slow `fft` only on first use
 from cryptography.hazmat.primitives.ciphers import Cipher, algorithms, modes
 
 PHASES = 256  # one byte of key stream picks one phase
-_AT_ONCE = 1 << 15  # NumPy widens each pick to eight bytes, and this many stay in the processor's cache
+_AT_ONCE = (
+    1 << 15
+)  # NumPy widens each pick to eight bytes, and this many stay in the processor's cache
 _TABLE = np.exp(2j * np.pi * np.arange(PHASES) / PHASES).astype(np.complex64)
 
 
@@ -31,7 +33,9 @@ def phase_masks(key: bytes, shape: tuple[int, ...], index: int = 0) -> np.ndarra
 
 def encrypt(planes: Any, masks: Any, fft: ModuleType | None = None) -> Any:
     """Real planes (..., H, W) to complex ones: IFT(FT(f · masks[0]) · masks[1])."""
-    fft, in_place = (fft, {}) if fft else (scipy.fft, {"overwrite_x": True})  # the product is ours to spoil
+    fft, in_place = (
+        (fft, {}) if fft else (scipy.fft, {"overwrite_x": True})
+    )  # the product is ours to spoil
     spectrum = fft.fft2(planes * masks[0], **in_place)
     spectrum *= masks[1]
     return fft.ifft2(spectrum, **in_place)

@@ -15,7 +15,7 @@ import numpy as np
 from skimage.metrics import structural_similarity
 
 from veilcap.data.vocabulary import words
-from veilcap.errors import UsageError
+from veilcap.support.errors import UsageError
 
 
 def success(result: str, target: str) -> bool:
@@ -31,7 +31,9 @@ def precision_recall(
     With `anywhere` the position does not matter, and a word counts as often as both have it. Words in `ignore` are
     dropped from both first.
     """
-    said, wanted = ([word for word in words(text) if word not in ignore] for text in (result, target))
+    said, wanted = (
+        [word for word in words(text) if word not in ignore] for text in (result, target)
+    )
     if anywhere:
         return _rates((Counter(said) & Counter(wanted)).total(), said, wanted)
     return _rates(sum(a == b for a, b in zip(said, wanted, strict=False)), said, wanted)
@@ -39,7 +41,10 @@ def precision_recall(
 
 def keyword_rate(result: str, keywords: str | Iterable[str]) -> float:
     """KAR, Eq. 22: the share of the keywords that the result says. "woman" does not say "man"."""
-    wanted = {" ".join(words(keyword)) for keyword in ([keywords] if isinstance(keywords, str) else keywords)}
+    wanted = {
+        " ".join(words(keyword))
+        for keyword in ([keywords] if isinstance(keywords, str) else keywords)
+    }
     if not wanted or "" in wanted:
         raise UsageError("the keyword rate needs keywords, each with a word in it")
     said = f" {' '.join(words(result))} "
@@ -91,9 +96,19 @@ def psnr(original: np.ndarray, changed: np.ndarray) -> float:
 
 def distortion(original: np.ndarray, changed: np.ndarray) -> Distortion:
     """Compare two uint8 pictures of shape (H, W, 3) or (H, W). SSIM has scikit-image's 7 × 7 window."""
-    if original.shape != changed.shape or not original.dtype == changed.dtype == np.uint8 or min(changed.shape[:2]) < 7:
+    if (
+        original.shape != changed.shape
+        or not original.dtype == changed.dtype == np.uint8
+        or min(changed.shape[:2]) < 7
+    ):
         found = f"{original.dtype} {original.shape} and {changed.dtype} {changed.shape}"
-        raise UsageError(f"distortion compares uint8 pictures of one shape, with sides of 7 or more, not {found}")
+        raise UsageError(
+            f"distortion compares uint8 pictures of one shape, with sides of 7 or more, not {found}"
+        )
     norm = cv2.norm(original, changed)
-    ssim = structural_similarity(original, changed, data_range=255, channel_axis=2 if original.ndim == 3 else None)
-    return Distortion(norm / 255, norm / math.sqrt(original.size), psnr(original, changed), float(ssim))
+    ssim = structural_similarity(
+        original, changed, data_range=255, channel_axis=2 if original.ndim == 3 else None
+    )
+    return Distortion(
+        norm / 255, norm / math.sqrt(original.size), psnr(original, changed), float(ssim)
+    )

@@ -12,8 +12,8 @@ from pycocoevalcap.cider.cider import Cider
 from pycocoevalcap.rouge.rouge import Rouge
 
 from veilcap.data.vocabulary import check_spacing, words
-from veilcap.errors import UsageError, VeilcapWarning
 from veilcap.evaluation import counts, java
+from veilcap.support.errors import UsageError, VeilcapWarning
 
 _warn = partial(warnings.warn, category=VeilcapWarning, stacklevel=2)
 
@@ -54,8 +54,12 @@ def score_captions(
         }
     if use_java:
         try:
-            statistics = java.meteor_statistics([text for (text,) in said.values()], list(truths.values()))
-            for photo, six in zip(photos.values(), map(counts.meteor_counts, statistics), strict=True):
+            statistics = java.meteor_statistics(
+                [text for (text,) in said.values()], list(truths.values())
+            )
+            for photo, six in zip(
+                photos.values(), map(counts.meteor_counts, statistics), strict=True
+            ):
                 photo.update(METEOR=round(float(counts.meteor(six)), 3), meteor_counts=six)
         except (java.JavaError, ValueError) as error:  # the second, if an answer is not 23 numbers
             _warn(f"{error}: METEOR is unavailable")
@@ -67,13 +71,17 @@ def cider(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]
     return fmean(ciders(candidates, references).values())
 
 
-def ciders(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]) -> dict[str, float]:
+def ciders(
+    candidates: Mapping[str, str], references: Mapping[str, Sequence[str]]
+) -> dict[str, float]:
     """Each photo's share of `cider`, which is their mean."""
     said, truths = _tokenised(candidates, references, use_java=False)
     return dict(zip(truths, (100 * Cider().compute_score(truths, said)[1]).tolist(), strict=True))
 
 
-def _tokenised(candidates: Mapping[str, str], references: Mapping[str, Sequence[str]], use_java: bool) -> list[dict]:
+def _tokenised(
+    candidates: Mapping[str, str], references: Mapping[str, Sequence[str]], use_java: bool
+) -> list[dict]:
     """The candidates and their references, as pycocoevalcap takes them."""
     if not candidates:
         raise UsageError("there are no captions to score")
@@ -81,9 +89,16 @@ def _tokenised(candidates: Mapping[str, str], references: Mapping[str, Sequence[
         if isinstance(references.get(name, ""), str) or not any(map(words, references[name])):
             raise UsageError(f"{name}: has no list of reference captions with a word in it")
     texts = [*candidates.values(), *(text for name in candidates for text in references[name])]
-    tokens = iter([*java.tokenise(texts)] if use_java else [" ".join(words(text)) for text in texts])
+    tokens = iter(
+        [*java.tokenise(texts)] if use_java else [" ".join(words(text)) for text in texts]
+    )
     check_spacing(texts)
     if len(candidates) == 1:
-        _warn("CIDEr of a single photo is 0: it weighs words by how rare they are among the photos scored together")
+        _warn(
+            "CIDEr of a single photo is 0: it weighs words by how rare they are among the photos scored together"
+        )
     said = {name: [next(tokens)] for name in candidates}
-    return [said, {name: [text for _ in references[name] if (text := next(tokens))] for name in candidates}]
+    return [
+        said,
+        {name: [text for _ in references[name] if (text := next(tokens))] for name in candidates},
+    ]

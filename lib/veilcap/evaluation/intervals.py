@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from veilcap.errors import UsageError
 from veilcap.evaluation.counts import METRICS, PhotoScores, from_sums, overall, tabulate
+from veilcap.support.errors import UsageError
 
 Runs = PhotoScores | Sequence[PhotoScores]
 RESAMPLES = 2000
@@ -22,14 +22,19 @@ _TAILS = (2.5, 97.5)
 def aggregate(photos: Runs) -> dict[str, Any]:
     """The corpus-level scores of these photos, as in `Scores.overall`."""
     scores = [overall(run) for run in _runs(photos)]
-    return {m: None if any(s[m] is None for s in scores) else sum(s[m] for s in scores) / len(scores) for m in METRICS}
+    return {
+        m: None if any(s[m] is None for s in scores) else sum(s[m] for s in scores) / len(scores)
+        for m in METRICS
+    }
 
 
 def bootstrap(photos: Runs, seed: int = 0) -> dict[str, tuple[float, float]]:
     """Each metric's (low, high). METEOR is left out if it was unavailable."""
     runs = _runs(photos)
     low, high = np.percentile(_resampled(runs, _names(runs), seed), _TAILS, axis=0).tolist()
-    return {metric: (low[at], high[at]) for at, metric in enumerate(METRICS) if not np.isnan(low[at])}
+    return {
+        metric: (low[at], high[at]) for at, metric in enumerate(METRICS) if not np.isnan(low[at])
+    }
 
 
 def paired(photos_a: Runs, photos_b: Runs, seed: int = 0) -> dict[str, tuple[float, float, float]]:
@@ -39,7 +44,11 @@ def paired(photos_a: Runs, photos_b: Runs, seed: int = 0) -> dict[str, tuple[flo
     differences = _resampled(a, names, seed) - _resampled(b, names, seed)
     low, high = np.percentile(differences, _TAILS, axis=0).tolist()
     first, second = aggregate(a), aggregate(b)
-    return {m: (first[m] - second[m], low[at], high[at]) for at, m in enumerate(METRICS) if not np.isnan(low[at])}
+    return {
+        m: (first[m] - second[m], low[at], high[at])
+        for at, m in enumerate(METRICS)
+        if not np.isnan(low[at])
+    }
 
 
 def wilson(successes: float, n: int) -> tuple[float, float]:
@@ -62,7 +71,9 @@ def rate(values: np.ndarray) -> tuple[float, float]:
 
 def of_mean(values: np.ndarray) -> tuple[float, float]:
     """The bootstrap's interval for a plain mean."""
-    low, high = np.percentile(np.random.default_rng(0).choice(values, (RESAMPLES, len(values))).mean(axis=1), _TAILS)
+    low, high = np.percentile(
+        np.random.default_rng(0).choice(values, (RESAMPLES, len(values))).mean(axis=1), _TAILS
+    )
     return low, high
 
 
@@ -89,7 +100,9 @@ def _runs(photos: Runs) -> list[PhotoScores]:
 def _names(runs: Sequence[PhotoScores]) -> list[str]:
     for run in runs:
         if odd := run.keys() ^ runs[0].keys():
-            raise UsageError(f"{min(odd)}: is in one run and not in another; compare runs on the same photos")
+            raise UsageError(
+                f"{min(odd)}: is in one run and not in another; compare runs on the same photos"
+            )
     return sorted(runs[0])
 
 
@@ -102,4 +115,6 @@ def _resampled(runs: Sequence[PhotoScores], names: Sequence[str], seed: int) -> 
 @functools.lru_cache(4)
 def _times_drawn(n: int, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
-    return np.array([np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(RESAMPLES)], np.uint8)
+    return np.array(
+        [np.bincount(rng.integers(n, size=n), minlength=n) for _ in range(RESAMPLES)], np.uint8
+    )

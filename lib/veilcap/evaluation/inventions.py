@@ -12,10 +12,15 @@ _NAMES = {
     """,
     "cover": "mask masked hat sign",
 }
-NAMES = {kind: {name + s for name in names.split() for s in ("", "s")} for kind, names in _NAMES.items()}
+NAMES = {
+    kind: {name + s for name in names.split() for s in ("", "s")} for kind, names in _NAMES.items()
+}
 
 
 def inventions(caption: str, references: Sequence[str]) -> dict[str, bool | None]:
     """Whether the caption invents each kind. None where a reference names one, so that there is none to invent."""
     said, known = set(words(caption)), set(words(" ".join(references)))
-    return {f"invents_{kind}": None if names & known else bool(names & said) for kind, names in NAMES.items()}
+    return {
+        f"invents_{kind}": None if names & known else bool(names & said)
+        for kind, names in NAMES.items()
+    }

@@ -10,7 +10,9 @@ from torch import Tensor, nn
 def sinusoids(values: Tensor, width: int, longest: float = 10_000.0) -> Tensor:
     """Each value as `width` sines and cosines, of wavelengths from 2π to 2π · longest."""
     half = (width + 1) // 2
-    angles = values[..., None] * torch.exp(-math.log(longest) * torch.arange(half, device=values.device) / half)
+    angles = values[..., None] * torch.exp(
+        -math.log(longest) * torch.arange(half, device=values.device) / half
+    )
     return torch.cat([angles.sin(), angles.cos()], -1)[..., :width]
 
 
@@ -33,10 +35,14 @@ class Attention(nn.Module):
         """(B, L, A) to (B, heads, L, A / heads)."""
         return tensor.unflatten(-1, (self.heads, -1)).transpose(1, 2)
 
-    def forward(self, queries: Tensor, pairs: Tensor, bias: Tensor | None = None, causal: bool = False) -> Tensor:
+    def forward(
+        self, queries: Tensor, pairs: Tensor, bias: Tensor | None = None, causal: bool = False
+    ) -> Tensor:
         """Projected queries (B, L, A) over projected keys and values (B, S, 2A), before the output layer."""
         keys, values = (pairs if pairs.ndim == 5 else by_head(pairs, self.heads)).unbind(1)
-        mixed = F.scaled_dot_product_attention(self.split(queries), keys, values, attn_mask=bias, is_causal=causal)
+        mixed = F.scaled_dot_product_attention(
+            self.split(queries), keys, values, attn_mask=bias, is_causal=causal
+        )
         return mixed.transpose(1, 2).flatten(2)
 
     def weights(self, queries: Tensor, pairs: Tensor) -> Tensor:
@@ -52,15 +58,21 @@ class Geometry(nn.Module):
 
     def __init__(self, grid: int, heads: int) -> None:
         super().__init__()
-        centres = torch.cartesian_prod(torch.arange(grid), torch.arange(grid)).float()  # in cells, each 1 × 1
+        centres = torch.cartesian_prod(
+            torch.arange(grid), torch.arange(grid)
+        ).float()  # in cells, each 1 × 1
         offsets = (centres[:, None] - centres[None]).abs().clamp(min=1e-3).log()
         sizes = torch.zeros_like(offsets)  # the logarithm of a ratio of equal sides
         relations = sinusoids(100 * torch.cat([offsets, sizes], -1), 16, longest=1000).flatten(2)
         self.register_buffer("relations", relations, persistent=False)  # (N, N, 64)
         self.weigh = nn.Linear(64, heads)
-        nn.init.ones_(self.weigh.bias)  # a weight that starts below zero gets no gradient through the ReLU
+        nn.init.ones_(
+            self.weigh.bias
+        )  # a weight that starts below zero gets no gradient through the ReLU
 
     def forward(self, kept: Tensor | None = None) -> Tensor:
         """What to add to the attention logits: (1, heads, N, N), or (B, heads, n, n) among the cells `kept` (B, n)."""
         bias = self.weigh(self.relations).clamp(min=1e-6).log()
-        return (bias[None] if kept is None else bias[kept[:, :, None], kept[:, None]]).permute(0, 3, 1, 2)
+        return (bias[None] if kept is None else bias[kept[:, :, None], kept[:, None]]).permute(
+            0, 3, 1, 2
+        )

@@ -76,7 +76,9 @@ class Captioner(nn.Module, ABC):
         return self.score(memory, tokens)[tokens != PAD]
 
     def start(self, memory: Tensor, beams: int) -> Cache:
-        return Cache([memory], [torch.zeros(len(memory), beams, 0, dtype=torch.long, device=memory.device)])
+        return Cache(
+            [memory], [torch.zeros(len(memory), beams, 0, dtype=torch.long, device=memory.device)]
+        )
 
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
         """Take the latest tokens (B, K), START at first, update the cache, and give log-probabilities (B, K, V)."""
@@ -89,11 +91,19 @@ def shifted(tokens: Tensor) -> Tensor:
     return torch.cat([torch.full_like(tokens[..., :1], START), tokens[..., :-1]], -1)
 
 
-def padded(captions: Sequence[Sequence[Sequence[int]]], device: torch.device | str = "cpu") -> Tensor:
+def padded(
+    captions: Sequence[Sequence[Sequence[int]]], device: torch.device | str = "cpu"
+) -> Tensor:
     """Photos' token lists as one tensor (B, K, T). A photo with fewer than K captions gets rows of PAD."""
-    count, length = max(map(len, captions)), max(len(tokens) for photo in captions for tokens in photo)
+    count, length = (
+        max(map(len, captions)),
+        max(len(tokens) for photo in captions for tokens in photo),
+    )
     rows = [
-        [[*tokens, *[PAD] * (length - len(tokens))] for tokens in [*photo, *[[]] * (count - len(photo))]]
+        [
+            [*tokens, *[PAD] * (length - len(tokens))]
+            for tokens in [*photo, *[[]] * (count - len(photo))]
+        ]
         for photo in captions
     ]
     return torch.tensor(rows, dtype=torch.long, device=device)
@@ -112,7 +122,9 @@ class Packing:
 
     def unpack(self, rows: Tensor) -> Tensor:
         if self.index is not None:
-            rows = rows.new_zeros(self.shape.numel(), *rows.shape[1:]).index_copy(0, self.index, rows)
+            rows = rows.new_zeros(self.shape.numel(), *rows.shape[1:]).index_copy(
+                0, self.index, rows
+            )
         return rows.unflatten(0, self.shape)
 
 

@@ -12,19 +12,24 @@ from safetensors.torch import load_file, save
 from torch import Tensor
 
 from veilcap.data.vocabulary import MARKS, Vocabulary
-from veilcap.devices import pick_device
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning, check_format
-from veilcap.files import PathLike, write_bytes, write_json
 from veilcap.models.captioner import Captioner
 from veilcap.models.recurrent import FC, Att2in, ShowAttendTell
 from veilcap.models.settings import ModelSettings
 from veilcap.models.transformer import Transformer
-from veilcap.plugins import is_own, resolve
+from veilcap.support.devices import pick_device
+from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning, check_format
+from veilcap.support.files import PathLike, write_bytes, write_json
+from veilcap.support.plugins import is_own, resolve
 
 FORMAT = 2  # a new setting or choice raises it, so that an older release says why it cannot load the checkpoint
 CONFIG, WEIGHTS = "config.json", "model.safetensors"
 SHIPPED = Path(__file__).parent / "shipped"
-CAPTIONERS: dict[str, type[Captioner]] = {"transformer": Transformer, "sat": ShowAttendTell, "fc": FC, "att2in": Att2in}
+CAPTIONERS: dict[str, type[Captioner]] = {
+    "transformer": Transformer,
+    "sat": ShowAttendTell,
+    "fc": FC,
+    "att2in": Att2in,
+}
 
 
 def shipped_names() -> list[str]:
@@ -32,7 +37,11 @@ def shipped_names() -> list[str]:
 
 
 def build_captioner(settings: ModelSettings, vocabulary: Vocabulary) -> Captioner:
-    kind = resolve(settings.captioner) if is_own(settings.captioner) else CAPTIONERS.get(settings.captioner)
+    kind = (
+        resolve(settings.captioner)
+        if is_own(settings.captioner)
+        else CAPTIONERS.get(settings.captioner)
+    )
     if not (isinstance(kind, type) and issubclass(kind, Captioner)):
         raise UsageError(
             f"the captioner {settings.captioner!r} is not one of {', '.join(CAPTIONERS)}, nor a subclass of Captioner"
@@ -43,7 +52,11 @@ def build_captioner(settings: ModelSettings, vocabulary: Vocabulary) -> Captione
 def learned_state(model: Captioner) -> dict[str, Tensor]:
     """The model's tensors without a frozen backbone's, which come from the hub."""
     state = model.state_dict()
-    return {name: state[name] for name in state if not (model.encoder.frozen and name.startswith("encoder."))}
+    return {
+        name: state[name]
+        for name in state
+        if not (model.encoder.frozen and name.startswith("encoder."))
+    }
 
 
 def save_captioner(model: Captioner, folder: Path, origin: dict[str, Any] | None = None) -> None:
@@ -51,10 +64,17 @@ def save_captioner(model: Captioner, folder: Path, origin: dict[str, Any] | None
     tensors = {}
     for name, tensor in learned_state(model).items():
         fits = tensor.is_floating_point() and bool(tensor.half().isfinite().all())
-        tensors[name] = tensor.to("cpu", torch.half if fits else tensor.dtype, copy=True).contiguous()
+        tensors[name] = tensor.to(
+            "cpu", torch.half if fits else tensor.dtype, copy=True
+        ).contiguous()
     write_bytes(folder / WEIGHTS, save(tensors))
     words = model.vocabulary.words[len(MARKS) :]
-    config = {"format": FORMAT, "settings": asdict(model.settings), "origin": origin, "vocabulary": " ".join(words)}
+    config = {
+        "format": FORMAT,
+        "settings": asdict(model.settings),
+        "origin": origin,
+        "vocabulary": " ".join(words),
+    }
     write_json(folder / CONFIG, config)
 
 
@@ -76,10 +96,15 @@ def load_captioner(model: PathLike = "default", device: str | torch.device = "au
         message = f"{model} names the shipped captioner; for the checkpoint in the folder of that name, write ./{model}"
         warnings.warn(message, VeilcapWarning, stacklevel=2)
     if not folder.is_dir():
-        raise UsageError(f"{model}: not a folder, nor a shipped captioner ({', '.join(shipped_names())})")
+        raise UsageError(
+            f"{model}: not a folder, nor a shipped captioner ({', '.join(shipped_names())})"
+        )
     device, config = pick_device(device), read_config(folder)
     try:
-        settings, vocabulary = ModelSettings(**config["settings"]), Vocabulary(config["vocabulary"].split())
+        settings, vocabulary = (
+            ModelSettings(**config["settings"]),
+            Vocabulary(config["vocabulary"].split()),
+        )
     except (KeyError, TypeError, AttributeError, UsageError) as error:
         raise VeilcapError(f"{folder / CONFIG}: damaged, or a part is missing ({error})") from error
     captioner = build_captioner(settings, vocabulary)
@@ -87,7 +112,11 @@ def load_captioner(model: PathLike = "default", device: str | torch.device = "au
         tensors = load_file(folder / WEIGHTS)
     except (OSError, SafetensorError) as error:
         raise VeilcapError(f"{folder / WEIGHTS}: missing or damaged ({error})") from error
-    if {n: t.shape for n, t in tensors.items()} != {n: t.shape for n, t in learned_state(captioner).items()}:
-        raise VeilcapError(f"{folder / WEIGHTS}: these weights do not fit the model that {CONFIG} describes")
+    if {n: t.shape for n, t in tensors.items()} != {
+        n: t.shape for n, t in learned_state(captioner).items()
+    }:
+        raise VeilcapError(
+            f"{folder / WEIGHTS}: these weights do not fit the model that {CONFIG} describes"
+        )
     captioner.load_state_dict(tensors, strict=False)
     return captioner.to(device).eval()

@@ -36,15 +36,23 @@ def check_captioner(model: Captioner) -> Check:
         memory = model.encode(images)
         scores = model.score(memory, tokens)
         total = scores.gather(3, tokens[..., None]).sum()
-        gradient = torch.autograd.grad(total, images, allow_unused=True)[0] if total.requires_grad else None
-    reached = gradient is not None and bool(gradient.isfinite().all() and gradient.flatten(1).any(1).all())
+        gradient = (
+            torch.autograd.grad(total, images, allow_unused=True)[0]
+            if total.requires_grad
+            else None
+        )
+    reached = gradient is not None and bool(
+        gradient.isfinite().all() and gradient.flatten(1).any(1).all()
+    )
     normalised = bool(scores.logsumexp(-1).abs().max() < TOLERANCE)
 
     agrees = True
     with evaluating(model), torch.no_grad():
         cache, given = model.start(memory, 2), torch.full_like(tokens[..., 0], START)
         for position in range(tokens.shape[2]):
-            agrees &= torch.allclose(model.step(given, cache), scores[:, :, position], atol=TOLERANCE)
+            agrees &= torch.allclose(
+                model.step(given, cache), scores[:, :, position], atol=TOLERANCE
+            )
             cache.follow(torch.tensor([[1, 0]] * len(tokens), device=device))
             tokens, scores = tokens.flip(1), scores.flip(1)
             if position == 1:

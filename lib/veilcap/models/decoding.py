@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from veilcap.data.vocabulary import END, PAD, START, UNKNOWN
-from veilcap.errors import check_limits
 from veilcap.models.captioner import Captioner, evaluating
+from veilcap.support.errors import check_limits
 
 NEVER_SAID = [PAD, START, UNKNOWN]
 
@@ -46,7 +46,9 @@ def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
             best[photos, :length] = said.take_along_dim(ranks.argmax(1)[:, None, None], 1)[:, 0, 1:]
             if not len(going := (~done).nonzero()[:, 0]):
                 break
-            photos, said, totals, ended, origins = (tensor[going] for tensor in (photos, said, totals, ended, origins))
+            photos, said, totals, ended, origins = (
+                tensor[going] for tensor in (photos, said, totals, ended, origins)
+            )
             cache.keep(going)
         cache.follow(origins)
     return best[:, : int((best != PAD).sum(1).max())]
@@ -57,7 +59,10 @@ def sample(model: Captioner, memory: Tensor, count: int, temperature: float = 1.
     """`count` captions for each photo, drawn word by word from the model's own distribution: (B, count, T)."""
     tokens = torch.full((len(memory), count), START, device=memory.device)
     said = torch.full((len(memory), count, model.settings.max_length), PAD, device=memory.device)
-    photos, ended = torch.arange(len(memory), device=memory.device), torch.zeros_like(tokens, dtype=torch.bool)
+    photos, ended = (
+        torch.arange(len(memory), device=memory.device),
+        torch.zeros_like(tokens, dtype=torch.bool),
+    )
     cache, never = model.start(memory, count), said.new_tensor(NEVER_SAID)
     for position in range(model.settings.max_length):
         tokens = draw(model.step(tokens, cache).index_fill_(2, never, -torch.inf) / temperature)

@@ -30,7 +30,9 @@ def photo_image(photo: Photo, size: int) -> Tensor:
     """Any photo as an encoder's input: six channels if it holds DRPE's planes, and otherwise three."""
     if photo.is_complex:
         tops = range(0, len(photo.pixels), STRIP)
-        return _from_strips((np.dstack(photo.real_and_imaginary(top, top + STRIP)) for top in tops), size)
+        return _from_strips(
+            (np.dstack(photo.real_and_imaginary(top, top + STRIP)) for top in tops), size
+        )
     return to_image(photo.rgb, size)
 
 
@@ -39,7 +41,9 @@ def _from_strips(strips: Iterable[np.ndarray], size: int) -> Tensor:
     narrowed = []
     for pixels in strips:
         strip = torch.from_numpy(pixels.astype(np.float32)).permute(2, 0, 1)[None]
-        narrowed.append(resize(strip / 255 if pixels.dtype == np.uint8 else strip, strip.shape[2], size))
+        narrowed.append(
+            resize(strip / 255 if pixels.dtype == np.uint8 else strip, strip.shape[2], size)
+        )
     return resize(torch.cat(narrowed, 2), size, size)[0]
 
 
@@ -51,7 +55,15 @@ def stacked(images: list[Tensor]) -> Tensor:
 
 def to_pixels(image: Tensor) -> np.ndarray:
     """An image (C, H, W) as the (H, W, C) uint8 pixels that a file would hold."""
-    return (image.detach().clamp(0, 1) * 255).round().byte().permute(1, 2, 0).contiguous().cpu().numpy()
+    return (
+        (image.detach().clamp(0, 1) * 255)
+        .round()
+        .byte()
+        .permute(1, 2, 0)
+        .contiguous()
+        .cpu()
+        .numpy()
+    )
 
 
 class Encoder(nn.Module):
@@ -65,7 +77,9 @@ class Encoder(nn.Module):
         self.settings = settings
         self.frozen = settings.trained == "none"
         streams = 2 if settings.streams == "dual" else 1
-        self.backbones = nn.ModuleList(Backbone(settings) for _ in range(1 if self.frozen else streams))
+        self.backbones = nn.ModuleList(
+            Backbone(settings) for _ in range(1 if self.frozen else streams)
+        )
         self.width: int = streams * self.backbone(0).width
         self.summaries: int = self.backbone(0).summaries
 
@@ -82,7 +96,9 @@ class Encoder(nn.Module):
         if self.settings.streams == "six-channel":
             # While it is frozen, the six-channel convolution equals the pretrained one on the pictures' mean.
             return [(real + imaginary) / 2 if self.frozen else torch.cat([real, imaginary], 1)]
-        return {"real": [real], "imaginary": [imaginary], "dual": [real, imaginary]}[self.settings.streams]
+        return {"real": [real], "imaginary": [imaginary], "dual": [real, imaginary]}[
+            self.settings.streams
+        ]
 
     def join(self, outputs: list[Tensor]) -> Tensor:
         """The streams' outputs side by side, pooled to the grid."""
@@ -91,11 +107,15 @@ class Encoder(nn.Module):
         side = math.isqrt(cells.shape[1])
         if side == self.settings.grid:
             return features
-        cells = F.adaptive_avg_pool2d(cells.unflatten(1, (side, side)).permute(0, 3, 1, 2), self.settings.grid)
+        cells = F.adaptive_avg_pool2d(
+            cells.unflatten(1, (side, side)).permute(0, 3, 1, 2), self.settings.grid
+        )
         return torch.cat([summaries, cells.flatten(2).transpose(1, 2)], 1)
 
     def forward(self, images: Tensor) -> Tensor:
         pictures = self.pictures(images)
         if self.frozen and len(pictures) == 2 and pictures[0] is pictures[1]:
             return self.join([self.backbone(0)(pictures[0])] * 2)
-        return self.join([self.backbone(stream)(picture) for stream, picture in enumerate(pictures)])
+        return self.join(
+            [self.backbone(stream)(picture) for stream, picture in enumerate(pictures)]
+        )

@@ -15,12 +15,16 @@ class WordHints(nn.Module):
 
     def __init__(self, words: int, width: int) -> None:
         super().__init__()
-        self.register_buffer("vectors", torch.zeros(words, WIDTH))  # saved, so that captioning needs no text half
+        self.register_buffer(
+            "vectors", torch.zeros(words, WIDTH)
+        )  # saved, so that captioning needs no text half
         self.norm, self.gate = nn.LayerNorm(WIDTH), nn.Linear(width, 1)
 
     def read(self, vocabulary: Vocabulary, backbone: str) -> None:
         vectors = SiglipText(backbone).vectors([f"a photo of {word}." for word in vocabulary.words])
-        self.vectors.copy_(F.normalize(vectors - vectors.mean(0)))  # without what all these sentences share
+        self.vectors.copy_(
+            F.normalize(vectors - vectors.mean(0))
+        )  # without what all these sentences share
 
     def forward(self, pooled: Tensor) -> Tensor:
         """Pooled vectors (B, 768) to a score for each word (B, V)."""

@@ -22,7 +22,10 @@ class AdditiveAttention(nn.Module):
 
     def forward(self, hidden: Tensor, memory: Tensor, keys: Tensor) -> Tensor:
         """The mix (B, K, width) of the cells (B, N, width) that each state (B, K, width) asks for."""
-        return self.weigh((keys[:, None] + self.query(hidden)[:, :, None]).tanh_())[..., 0].softmax(-1) @ memory
+        return (
+            self.weigh((keys[:, None] + self.query(hidden)[:, :, None]).tanh_())[..., 0].softmax(-1)
+            @ memory
+        )
 
 
 class MaxoutCell(nn.Module):
@@ -33,8 +36,12 @@ class MaxoutCell(nn.Module):
         self.width = width
         self.linear = nn.Linear(2 * width, 5 * width)
 
-    def forward(self, x: Tensor, hidden: Tensor, cell: Tensor, extra: Tensor | float = 0.0) -> list[Tensor]:
-        gates, candidates = self.linear(torch.cat([x, hidden], -1)).split([3 * self.width, 2 * self.width], -1)
+    def forward(
+        self, x: Tensor, hidden: Tensor, cell: Tensor, extra: Tensor | float = 0.0
+    ) -> list[Tensor]:
+        gates, candidates = self.linear(torch.cat([x, hidden], -1)).split(
+            [3 * self.width, 2 * self.width], -1
+        )
         enter, forget, leave = gates.sigmoid().chunk(3, -1)
         cell = forget * cell + enter * torch.maximum(*(candidates + extra).chunk(2, -1))
         return [leave * cell.tanh(), cell]
@@ -77,7 +84,9 @@ class Recurrent(Captioner):
         for position, word in enumerate(inputs.unbind(2)):
             going = max(sum(length > position for length in longest), 1)
             cache.beams = [state[:, :going] for state in cache.beams]
-            states.append(nn.functional.pad(self.advance(word[:, :going], cache), (0, 0, 0, beams - going)))
+            states.append(
+                nn.functional.pad(self.advance(word[:, :going], cache), (0, 0, 0, beams - going))
+            )
         hidden = torch.stack(states, 2).take_along_dim(order.argsort(1)[..., None, None], 1)
         return self._predict(Packing(tokens != PAD).pack(hidden))
 
@@ -105,7 +114,9 @@ class ShowAttendTell(Recurrent):
     def advance(self, word: Tensor, cache: Cache) -> Tensor:
         hidden, cell = cache.beams
         context = self.gate(hidden).sigmoid() * self.attention(hidden, *cache.photos)
-        states = self.cell(torch.cat([word, context], -1).flatten(0, 1), (hidden.flatten(0, 1), cell.flatten(0, 1)))
+        states = self.cell(
+            torch.cat([word, context], -1).flatten(0, 1), (hidden.flatten(0, 1), cell.flatten(0, 1))
+        )
         cache.beams = [state.unflatten(0, word.shape[:2]) for state in states]
         return self.deep(torch.cat([cache.beams[0], context], -1)).relu()
 
@@ -118,14 +129,19 @@ class FC(Recurrent):
         self.cell = MaxoutCell(settings.width)
         with torch.no_grad():
             # Half of the units start out closed to words and slow to forget, or the photo fades within a few words.
-            (enter, forget, *_), half = self.cell.linear.bias.split(settings.width), settings.width // 2
+            (enter, forget, *_), half = (
+                self.cell.linear.bias.split(settings.width),
+                settings.width // 2,
+            )
             enter[:half], forget[:half], forget[half:] = -4, 4, 1
             self.embedding.weight *= 0.3  # so that the words do not drown it
         # Mean features are much alike from photo to photo, so what they share is taken out.
         self.centre = nn.BatchNorm1d(self.encoder.width, momentum=0.02, affine=False)
 
     def project(self, features: Tensor) -> Tensor:
-        with evaluating(self.centre) if len(features) == 1 else nullcontext():  # one photo has no statistics
+        with (
+            evaluating(self.centre) if len(features) == 1 else nullcontext()
+        ):  # one photo has no statistics
             centred = self.centre(features.mean(1))
         return self.dropout(self.narrow(centred[:, None]))
 
@@ -150,5 +166,7 @@ class Att2in(Recurrent):
 
     def advance(self, word: Tensor, cache: Cache) -> Tensor:
         hidden, cell = cache.beams
-        cache.beams = self.cell(word, hidden, cell, self.context(self.attention(hidden, *cache.photos)))
+        cache.beams = self.cell(
+            word, hidden, cell, self.context(self.attention(hidden, *cache.photos))
+        )
         return cache.beams[0]

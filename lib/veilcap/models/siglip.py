@@ -14,12 +14,15 @@ import torch.nn.functional as F
 from safetensors.torch import load_file
 from torch import Tensor, nn
 
-from veilcap.devices import has_bfloat16
-from veilcap.hub import hub_folder
-from veilcap.progress import track
+from veilcap.support.devices import has_bfloat16
+from veilcap.support.hub import hub_folder
+from veilcap.support.progress import track
 
 LAYERS, HEADS, WIDTH, PATCH, CELLS, TOKENS = 12, 12, 768, 16, 196, 64
-REPOSITORIES = {"siglip-base": "google/siglip-base-patch16-224", "siglip2-base": "google/siglip2-base-patch16-224"}
+REPOSITORIES = {
+    "siglip-base": "google/siglip-base-patch16-224",
+    "siglip2-base": "google/siglip2-base-patch16-224",
+}
 _EXACT = ContextVar("exact", default=False)
 
 
@@ -36,14 +39,22 @@ def exactly() -> Iterator[None]:
 class _Half(nn.Module):
     """The layers that both halves are made of."""
 
-    blunt = False  # its gradient leaves out where attention goes, which is faster and transfers as well
+    blunt = (
+        False  # its gradient leaves out where attention goes, which is faster and transfers as well
+    )
 
     def __init__(self, backbone: str, half: str) -> None:
         super().__init__()
         path = hub_folder(REPOSITORIES[backbone], ["model.safetensors"]) / "model.safetensors"
         tensors = load_file(path)  # mapped from the disk, so the other half is never read
-        names = {name.partition(".")[2].replace(".", "/"): name for name in tensors if name.startswith(half)}
-        self.weights = nn.ParameterDict({short: tensors[name] for short, name in names.items()}).requires_grad_(False)
+        names = {
+            name.partition(".")[2].replace(".", "/"): name
+            for name in tensors
+            if name.startswith(half)
+        }
+        self.weights = nn.ParameterDict(
+            {short: tensors[name] for short, name in names.items()}
+        ).requires_grad_(False)
         self._packed: dict[tuple[str, ...], _Packed] = {}
 
     def rounds(self) -> bool:
@@ -52,14 +63,20 @@ class _Half(nn.Module):
 
     def _layers(self, x: Tensor) -> Tensor:
         for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
-            projected = self._linear(self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv"))
-            x = x + self._linear(_attend(*projected.chunk(3, 2), blunt=self.blunt), at + "self_attn/out_proj/")
+            projected = self._linear(
+                self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv")
+            )
+            x = x + self._linear(
+                _attend(*projected.chunk(3, 2), blunt=self.blunt), at + "self_attn/out_proj/"
+            )
             x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
         return x
 
     def _feedforward(self, x: Tensor, name: str) -> Tensor:
         # SigLIP's GELU is tanh's approximation, which torch is slow at. The true one is nearer to it than bfloat16 is.
-        hidden = F.gelu(self._linear(x, name + "fc1/"), approximate="none" if self.rounds() else "tanh")
+        hidden = F.gelu(
+            self._linear(x, name + "fc1/"), approximate="none" if self.rounds() else "tanh"
+        )
         return self._linear(hidden, name + "fc2/")
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
@@ -85,18 +102,29 @@ class Siglip(_Half):
 
     def forward(self, pictures: Tensor) -> Tensor:
         # One at a time, so that a photo's rounding, and with it the caption, never depends on the rest of its batch.
-        return torch.cat([self._read(part) for part in pictures.split(1 if self.rounds() else len(pictures))])
+        return torch.cat(
+            [self._read(part) for part in pictures.split(1 if self.rounds() else len(pictures))]
+        )
 
     def _read(self, pictures: Tensor) -> Tensor:
         weight, bias = self._pair("embeddings/patch_embedding/")
-        patches = F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()  # a convolution's gradient is slower
-        x = F.linear(patches, weight.flatten(1), bias) + self.weights["embeddings/position_embedding/weight"]
+        patches = (
+            F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()
+        )  # a convolution's gradient is slower
+        x = (
+            F.linear(patches, weight.flatten(1), bias)
+            + self.weights["embeddings/position_embedding/weight"]
+        )
         cells = self._norm(self._layers(x), "post_layernorm/")
         # The pooled vector: one learned query attends to the cells.
-        query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[..., :WIDTH].expand(len(x), -1, -1)
+        query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[
+            ..., :WIDTH
+        ].expand(len(x), -1, -1)
         _, keys, values = self._linear(cells, "head/attention/in_proj_").chunk(3, 2)
         x = self._linear(_attend(query, keys, values), "head/attention/out_proj/").float()
-        return torch.cat([x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1)
+        return torch.cat(
+            [x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1
+        )
 
 
 class SiglipText(_Half):
@@ -115,9 +143,15 @@ class SiglipText(_Half):
     @torch.no_grad()
     def vectors(self, texts: Sequence[str]) -> Tensor:
         """(len(texts), 768), each of length 1."""
-        tokens = torch.tensor([each.ids for each in self.tokeniser.encode_batch([text.lower() for text in texts])])
+        tokens = torch.tensor(
+            [each.ids for each in self.tokeniser.encode_batch([text.lower() for text in texts])]
+        )
         parts = tokens.split(8)
-        return F.normalize(torch.cat([self._read(part) for part in track(parts, "reading texts", len(parts))]).float())
+        return F.normalize(
+            torch.cat(
+                [self._read(part) for part in track(parts, "reading texts", len(parts))]
+            ).float()
+        )
 
     def _read(self, tokens: Tensor) -> Tensor:
         x = self.weights["embeddings/token_embedding/weight"][tokens]
@@ -140,11 +174,15 @@ class _Packed:
 
     @cached_property
     def forward(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(torch.cat([each.bfloat16() for each in self.weights]), CELLS)
+        return torch.ops.mkldnn._reorder_linear_weight(
+            torch.cat([each.bfloat16() for each in self.weights]), CELLS
+        )
 
     @cached_property
     def backward(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(torch.cat(self.weights).bfloat16().T.contiguous(), CELLS)
+        return torch.ops.mkldnn._reorder_linear_weight(
+            torch.cat(self.weights).bfloat16().T.contiguous(), CELLS
+        )
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _Packed, (self.weights, (self.bias,))  # what oneDNN has laid out cannot be copied
@@ -158,4 +196,6 @@ class _Product(torch.autograd.Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return torch.ops.mkldnn._linear_pointwise(gradients[0], context.layer.backward, None, "none", [], ""), None
+        return torch.ops.mkldnn._linear_pointwise(
+            gradients[0], context.layer.backward, None, "none", [], ""
+        ), None

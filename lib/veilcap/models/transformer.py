@@ -6,11 +6,11 @@ import torch
 from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD, Vocabulary
-from veilcap.errors import UsageError
 from veilcap.models.attention import Attention, Geometry, by_head, sinusoids
 from veilcap.models.captioner import Cache, Captioner, Packing, shifted
 from veilcap.models.hints import WordHints
 from veilcap.models.settings import ModelSettings
+from veilcap.support.errors import UsageError
 
 
 class Residual(nn.Module):
@@ -33,7 +33,10 @@ class Residual(nn.Module):
 class FeedForward(Residual):
     def __init__(self, width: int, settings: ModelSettings) -> None:
         super().__init__(width, settings)
-        self.up, self.down = nn.Linear(width, settings.feedforward), nn.Linear(settings.feedforward, width)
+        self.up, self.down = (
+            nn.Linear(width, settings.feedforward),
+            nn.Linear(settings.feedforward, width),
+        )
 
     def forward(self, x: Tensor) -> Tensor:
         return self.leave(x, self.down(self.up(self.enter(x)).relu()))
@@ -50,7 +53,9 @@ class EncoderLayer(Residual):
         attend, entered = self.attention, self.enter(x)
         bias = None if self.geometry is None else self.geometry(kept)
         return self.feedforward(
-            self.leave(x, attend.output(attend(attend.query(entered), attend.key_value(entered), bias)))
+            self.leave(
+                x, attend.output(attend(attend.query(entered), attend.key_value(entered), bias))
+            )
         )
 
 
@@ -59,21 +64,35 @@ class DecoderLayer(nn.Module):
         super().__init__()
         width, sizes = settings.width, (settings.attention_width, settings.heads)
         self.words, self.around_words = Attention(width, width, *sizes), Residual(width, settings)
-        self.cells, self.around_cells = Attention(width, memory_width, *sizes), Residual(width, settings)
+        self.cells, self.around_cells = (
+            Attention(width, memory_width, *sizes),
+            Residual(width, settings),
+        )
         self.feedforward = FeedForward(width, settings)
 
-    def forward(self, x: Tensor, packing: Packing, cells: Tensor, past: Tensor | None = None) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, x: Tensor, packing: Packing, cells: Tensor, past: Tensor | None = None
+    ) -> tuple[Tensor, Tensor]:
         """Takes rows (words, width), and the keys and values of the cells and of the `past` words (B, K, t, 2A)."""
         entered = self.around_words.enter(x)
-        queries, pairs = packing.unpack(self.words.query(entered)), packing.unpack(self.words.key_value(entered))
+        queries, pairs = (
+            packing.unpack(self.words.query(entered)),
+            packing.unpack(self.words.key_value(entered)),
+        )
         if past is not None:
             pairs = torch.cat([past.to(pairs.dtype), pairs], 2)
         mixed = self.words(queries.flatten(0, 1), pairs.flatten(0, 1), causal=past is None)
-        x = self.around_words.leave(x, self.words.output(packing.pack(mixed.reshape(queries.shape))))
+        x = self.around_words.leave(
+            x, self.words.output(packing.pack(mixed.reshape(queries.shape)))
+        )
 
         queries = packing.unpack(self.cells.query(self.around_cells.enter(x)))
-        mixed = self.cells(queries.flatten(1, 2), cells)  # a photo's captions share its keys and values
-        x = self.around_cells.leave(x, self.cells.output(packing.pack(mixed.reshape(queries.shape))))
+        mixed = self.cells(
+            queries.flatten(1, 2), cells
+        )  # a photo's captions share its keys and values
+        x = self.around_cells.leave(
+            x, self.cells.output(packing.pack(mixed.reshape(queries.shape)))
+        )
         return self.feedforward(x), pairs
 
 
@@ -84,24 +103,36 @@ class Transformer(Captioner):
         if settings.geometric and summaries:
             raise UsageError("geometric attention needs a grid and nothing else, as a ResNet gives")
         memory = settings.encoder_width or features
-        self.narrow = nn.Sequential(nn.LayerNorm(features, elementwise_affine=False), nn.Linear(features, memory))
+        self.narrow = nn.Sequential(
+            nn.LayerNorm(features, elementwise_affine=False), nn.Linear(features, memory)
+        )
         if not settings.encoder_width:
             self.narrow = nn.Sequential()
         self.places = (
-            None if settings.geometric else nn.Parameter(0.02 * torch.randn(summaries + settings.grid**2, memory))
+            None
+            if settings.geometric
+            else nn.Parameter(0.02 * torch.randn(summaries + settings.grid**2, memory))
         )
-        self.encoder_layers = nn.ModuleList(EncoderLayer(memory, settings) for _ in range(settings.encoder_layers))
+        self.encoder_layers = nn.ModuleList(
+            EncoderLayer(memory, settings) for _ in range(settings.encoder_layers)
+        )
         self.memory_norm = nn.LayerNorm(memory) if settings.pre_norm else nn.Identity()
 
         self.embedding = nn.Embedding(len(vocabulary), settings.width)
         nn.init.normal_(self.embedding.weight, std=0.5 / math.sqrt(settings.width))
         self.dropout = nn.Dropout(settings.dropout)
-        self.decoder_layers = nn.ModuleList(DecoderLayer(memory, settings) for _ in range(settings.decoder_layers))
+        self.decoder_layers = nn.ModuleList(
+            DecoderLayer(memory, settings) for _ in range(settings.decoder_layers)
+        )
         self.output_norm = nn.LayerNorm(settings.width) if settings.pre_norm else nn.Identity()
-        self.output = None if settings.tied else nn.Linear(settings.width, len(vocabulary), bias=False)
+        self.output = (
+            None if settings.tied else nn.Linear(settings.width, len(vocabulary), bias=False)
+        )
         self.output_bias = nn.Parameter(torch.zeros(len(vocabulary)))
         self.hints = WordHints(len(vocabulary), settings.width) if settings.word_hints else None
-        self.carried = features // memory if settings.word_hints else 0  # the memory's last rows: the pooled vector
+        self.carried = (
+            features // memory if settings.word_hints else 0
+        )  # the memory's last rows: the pooled vector
 
     def project(self, features: Tensor) -> Tensor:
         pooled, (features, kept) = features[:, 0], self.drop_cells(features)
@@ -113,7 +144,9 @@ class Transformer(Captioner):
             x = layer(x, kept)
         if self.hints is None:
             return self.memory_norm(x)
-        likeliest = self.hints(pooled).softmax(1) @ self.embedding.weight * self.settings.width  # as one more cell
+        likeliest = (
+            self.hints(pooled).softmax(1) @ self.embedding.weight * self.settings.width
+        )  # as one more cell
         cells = self.memory_norm(torch.cat([x, likeliest[:, None]], 1))
         return torch.cat([cells, pooled.unflatten(1, (self.carried, -1))], 1)
 
@@ -145,7 +178,9 @@ class Transformer(Captioner):
         """Where the last layer looks while it chooses each token: (B, K, T, grid, grid)."""
         attention, seen = self.decoder_layers[-1].get_submodule("cells"), []
         assert isinstance(attention, Attention)
-        with attention.register_forward_pre_hook(lambda _, inputs: seen.append(attention.weights(*inputs))):
+        with attention.register_forward_pre_hook(
+            lambda _, inputs: seen.append(attention.weights(*inputs))
+        ):
             self.score_words(memory, tokens)
         return (
             seen[0]
@@ -162,12 +197,19 @@ class Transformer(Captioner):
 
     def _embed(self, tokens: Tensor, first: int) -> Tensor:
         positions = torch.arange(first, first + tokens.shape[-1], device=tokens.device)
-        return self.embedding(tokens) * math.sqrt(self.settings.width) + sinusoids(positions, self.settings.width)
+        return self.embedding(tokens) * math.sqrt(self.settings.width) + sinusoids(
+            positions, self.settings.width
+        )
 
     def _predict(self, x: Tensor, packing: Packing, hints: Tensor) -> Tensor:
-        x, weight = self.output_norm(x), (self.embedding if self.output is None else self.output).weight
+        x, weight = (
+            self.output_norm(x),
+            (self.embedding if self.output is None else self.output).weight,
+        )
         logits = nn.functional.linear(x, weight, self.output_bias)
         if self.hints:
-            photos = packing.pack(torch.arange(len(hints), device=x.device)[:, None, None].expand(packing.shape))
+            photos = packing.pack(
+                torch.arange(len(hints), device=x.device)[:, None, None].expand(packing.shape)
+            )
             logits = logits.addcmul(self.hints.gate(x), hints.index_select(0, photos))
         return logits.float().log_softmax(-1)

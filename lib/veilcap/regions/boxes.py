@@ -24,7 +24,13 @@ class Box:
 
     @classmethod
     def around(
-        cls, left: float, top: float, right: float, bottom: float, kind: str = "box", score: float = 1.0
+        cls,
+        left: float,
+        top: float,
+        right: float,
+        bottom: float,
+        kind: str = "box",
+        score: float = 1.0,
     ) -> "Box":
         """The smallest box that covers the given edges."""
         x, y = math.floor(left), math.floor(top)
@@ -44,24 +50,39 @@ class Box:
     def grown(self, factor: float) -> "Box":
         """Scaled about its centre."""
         dx, dy = self.w * (factor - 1) / 2, self.h * (factor - 1) / 2
-        return Box.around(self.x - dx, self.y - dy, self.x + self.w + dx, self.y + self.h + dy, self.kind, self.score)
+        return Box.around(
+            self.x - dx,
+            self.y - dy,
+            self.x + self.w + dx,
+            self.y + self.h + dy,
+            self.kind,
+            self.score,
+        )
 
     def scaled(self, old: Size, new: Size) -> "Box":
         """The smallest box that covers this one once its picture is resized."""
         left, right = self.x * new[0] / old[0], (self.x + self.w) * new[0] / old[0]
-        return Box.around(left, self.y * new[1] / old[1], right, (self.y + self.h) * new[1] / old[1], self.kind)
+        return Box.around(
+            left, self.y * new[1] / old[1], right, (self.y + self.h) * new[1] / old[1], self.kind
+        )
 
     def without(self, clear: "Box") -> list["Box"]:
         """Up to four parts that lie around the `clear` box; nothing, if this is a face whose centre is in it."""
         x, y = clear.x - self.x, clear.y - self.y
         if (hole := Box(x, y, clear.w, clear.h).clipped(self.w, self.h)) is None:
             return [self]
-        if self.kind == "face" and x <= self.w / 2 <= x + clear.w and y <= self.h / 2 <= y + clear.h:
+        if (
+            self.kind == "face"
+            and x <= self.w / 2 <= x + clear.w
+            and y <= self.h / 2 <= y + clear.h
+        ):
             return []
         right, low = hole.x + hole.w, hole.y + hole.h
         parts = [(0, 0, self.w, hole.y), (0, low, self.w, self.h - low)]
         parts += [(0, hole.y, hole.x, hole.h), (right, hole.y, self.w - right, hole.h)]
-        return [replace(self, x=self.x + x, y=self.y + y, w=w, h=h) for x, y, w, h in parts if w and h]
+        return [
+            replace(self, x=self.x + x, y=self.y + y, w=w, h=h) for x, y, w, h in parts if w and h
+        ]
 
 
 def union(boxes: Iterable[Box], width: int, height: int) -> np.ndarray:

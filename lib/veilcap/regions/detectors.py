@@ -5,10 +5,10 @@ from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from veilcap.errors import UsageError, VeilcapWarning
 from veilcap.photos import Photo
+from veilcap.regions.box_files import BoxLike, as_box
 from veilcap.regions.boxes import Box, union
-from veilcap.regions.files import BoxLike, as_box
+from veilcap.support.errors import UsageError, VeilcapWarning
 
 KINDS = ("faces", "text", "people")
 PERSON_GROWTH = 1.1  # DETR's boxes cut off fingers and hair
@@ -30,10 +30,16 @@ def ready(kinds: str | Iterable[str]) -> tuple[str, ...]:
 class Search:
     """What to find, how eagerly (from 0 to 1), and the boxes to `keep` clear."""
 
-    def __init__(self, kinds: str | Iterable[str], sensitivity: float = 0.5, keep: Iterable[BoxLike] = ()) -> None:
+    def __init__(
+        self, kinds: str | Iterable[str], sensitivity: float = 0.5, keep: Iterable[BoxLike] = ()
+    ) -> None:
         if not isinstance(sensitivity, int | float) or not 0 <= sensitivity <= 1:
             raise UsageError(f"the sensitivity is {sensitivity!r}, and must be from 0 to 1")
-        self.kinds, self.sensitivity, self.keep = ready(kinds), sensitivity, list(map(as_box, keep or ()))
+        self.kinds, self.sensitivity, self.keep = (
+            ready(kinds),
+            sensitivity,
+            list(map(as_box, keep or ())),
+        )
 
     def boxes(self, photo: Photo, given: Sequence[Box] = ()) -> list[Box]:
         """Those given, and those found as any viewer shows the photo: on white, without its alpha, or on black."""
@@ -41,16 +47,24 @@ class Search:
         if self.kinds and (photo.pixels[..., 3:] < 255).any():
             for view in (photo.pixels[..., :3].copy(), photo.on("black")):
                 covered = union(boxes, *photo.size)
-                boxes += [box for box in find(view, self.kinds, self.sensitivity) if covered[box.slices].mean() < 0.9]
+                boxes += [
+                    box
+                    for box in find(view, self.kinds, self.sensitivity)
+                    if covered[box.slices].mean() < 0.9
+                ]
         boxes = [*given, *boxes]
         if any(box.without(clear) != [box] for box in given for clear in self.keep):
-            warnings.warn("--keep leaves all or part of a given box clear", VeilcapWarning, stacklevel=2)
+            warnings.warn(
+                "--keep leaves all or part of a given box clear", VeilcapWarning, stacklevel=2
+            )
         for clear in self.keep:
             boxes = [part for box in boxes for part in box.without(clear)]
         return boxes
 
 
-def find(rgb: np.ndarray, kinds: str | Iterable[str] = ("faces",), sensitivity: float = 0.5) -> list[Box]:
+def find(
+    rgb: np.ndarray, kinds: str | Iterable[str] = ("faces",), sensitivity: float = 0.5
+) -> list[Box]:
     """The boxes that `protect` uses on this (H, W, 3) uint8 photo: with their margins, and inside the photo."""
     kinds, boxes = ready(kinds), []
     if "faces" in kinds:

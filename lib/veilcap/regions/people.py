@@ -7,13 +7,16 @@ import numpy as np
 import torch
 from PIL import Image
 
-from veilcap.errors import VeilcapError, cause
-from veilcap.hub import COMMITS, IMAGENET, quietly
 from veilcap.regions.boxes import Box
+from veilcap.support.errors import VeilcapError, cause
+from veilcap.support.hub import COMMITS, IMAGENET, quietly
 
 MODEL = "facebook/detr-resnet-50"
 THRESHOLD = 0.7
-SHORTEST, LONGEST = 256, 1024  # the longer side is brought into this range; time grows with the area
+SHORTEST, LONGEST = (
+    256,
+    1024,
+)  # the longer side is brought into this range; time grows with the area
 
 
 def find_people(rgb: np.ndarray) -> list[Box]:
@@ -21,16 +24,22 @@ def find_people(rgb: np.ndarray) -> list[Box]:
     height, width = rgb.shape[:2]
     scale = min(max(height, width, SHORTEST), LONGEST) / max(height, width)
     size = max(round(width * scale), 32), max(round(height * scale), 32)
-    pixels = torch.from_numpy(np.array(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR)))
+    pixels = torch.from_numpy(
+        np.array(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR))
+    )
     mean, deviation = torch.tensor(IMAGENET)
     pixels = (pixels / 255 - mean) / deviation
     model = _model()
     with torch.inference_mode():
         output = model(pixel_values=pixels.permute(2, 0, 1)[None])
     scores = output.logits[0].softmax(-1)[:, model.config.label2id["person"]].tolist()  # (queries,)
-    places = (output.pred_boxes[0] * torch.tensor([width, height] * 2)).tolist()  # (queries, 4): centre and size
+    places = (
+        output.pred_boxes[0] * torch.tensor([width, height] * 2)
+    ).tolist()  # (queries, 4): centre and size
     boxes = (
-        Box.around(x - w / 2, y - h / 2, x + w / 2, y + h / 2, "person", round(score, 3)).clipped(width, height)
+        Box.around(x - w / 2, y - h / 2, x + w / 2, y + h / 2, "person", round(score, 3)).clipped(
+            width, height
+        )
         for (x, y, w, h), score in zip(places, scores, strict=True)
         if score >= THRESHOLD
     )

@@ -17,12 +17,15 @@ from typing import Any
 import cv2
 import numpy as np
 
-from veilcap.errors import UsageError, VeilcapError
-from veilcap.files import cache_dir, write_bytes
+from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.files import cache_dir, write_bytes
 
 REPOSITORY, FILE = "opencv/face_detection_yunet", "face_detection_yunet_2023mar.onnx"
 SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
-LOWEST_SCORE, OVERLAP = 0.2, 0.45  # compiled into yuface; OpenCV is given the same, so that the two agree
+LOWEST_SCORE, OVERLAP = (
+    0.2,
+    0.45,
+)  # compiled into yuface; OpenCV is given the same, so that the two agree
 RETRY_SECONDS = 24 * 3600
 _STRIDE = 32
 _IN_USE = threading.Lock()  # both copies keep state between calls
@@ -60,7 +63,9 @@ def _fetch(kept: Path) -> Path | None:
         return None
     try:
         downloaded = _download()
-    except Exception as error:  # the hub's client lets through the errors of whichever HTTP library it uses
+    except (
+        Exception
+    ) as error:  # the hub's client lets through the errors of whichever HTTP library it uses
         if not has_fallback:
             raise VeilcapError(
                 f"cannot get the face detector ({type(error).__name__}): download {FILE} from the Hugging Face "
@@ -85,10 +90,16 @@ def _download() -> Path:
 
 @functools.cache
 def _network(path: Path) -> Any:
-    level = cv2.utils.logging.setLogLevel(cv2.utils.logging.LOG_LEVEL_ERROR)  # OpenCV 5 remarks on its own defaults
+    level = cv2.utils.logging.setLogLevel(
+        cv2.utils.logging.LOG_LEVEL_ERROR
+    )  # OpenCV 5 remarks on its own defaults
     try:
-        model = np.frombuffer(path.read_bytes(), np.uint8)  # on Windows, OpenCV cannot open a path with accents
-        return cv2.FaceDetectorYN.create("onnx", model, np.empty(0, np.uint8), (320, 320), LOWEST_SCORE, OVERLAP)
+        model = np.frombuffer(
+            path.read_bytes(), np.uint8
+        )  # on Windows, OpenCV cannot open a path with accents
+        return cv2.FaceDetectorYN.create(
+            "onnx", model, np.empty(0, np.uint8), (320, 320), LOWEST_SCORE, OVERLAP
+        )
     except cv2.error:
         raise UsageError(f"{path}: not a YuNet model") from None
     finally:
@@ -97,7 +108,9 @@ def _network(path: Path) -> Any:
 
 def _run_yuface(bgr: np.ndarray) -> np.ndarray:
     """Call its C library with a buffer of our own: the package's Python function leaks one for each picture."""
-    result = np.zeros(2 + 16 * 1024, np.int16)  # a 32-bit count, then 16 values for each of at most 1,024 faces
+    result = np.zeros(
+        2 + 16 * 1024, np.int16
+    )  # a 32-bit count, then 16 values for each of at most 1,024 faces
     _facedetect_cnn()(result.ctypes, bgr.ctypes, bgr.shape[1], bgr.shape[0], bgr.strides[0])
     found = result[2:].reshape(-1, 16)[: result[:2].view(np.int32)[0]]
     # Each value has been cut down to a whole number, so the middle of that step is the best estimate.

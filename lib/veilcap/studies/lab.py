@@ -3,7 +3,7 @@
 import difflib
 import re
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
@@ -11,17 +11,17 @@ from typing import Any, TypeVar
 
 from filelock import FileLock, Timeout
 
-from veilcap import course
 from veilcap.data.sources import Sources, parts
-from veilcap.devices import pick_device
-from veilcap.errors import UsageError
-from veilcap.machine import peak_megabytes
-from veilcap.progress import log
-from veilcap.studies import store
+from veilcap.studies import catalogue, store
 from veilcap.studies.attacking import check_cell, measure_cell
 from veilcap.studies.captioning import Bench, first_model, measure_row
 from veilcap.studies.records import Record, head
 from veilcap.studies.rows import Cell, Job, Row, plain
+from veilcap.support import course
+from veilcap.support.devices import pick_device
+from veilcap.support.errors import UsageError
+from veilcap.support.machine import peak_megabytes
+from veilcap.support.progress import log
 
 T = TypeVar("T")
 Key = tuple[str, str]  # a study, and a row's name
@@ -39,7 +39,9 @@ class Lab:
     runs_dir: Path = Path("runs")
     rows: tuple[str, ...] = ()
     rerun: bool = False
-    shown: Mapping[Path, Record] | None = field(default=None, repr=False)  # for tables, in the place of the usual ones
+    shown: Mapping[Path, Record] | None = field(
+        default=None, repr=False
+    )  # for tables, in the place of the usual ones
     alone: bool = field(default=False, repr=False)  # while the course itself is being read
     defined: dict[Key, Any] = field(default_factory=dict, init=False, repr=False)
     exhibits: list[tuple[str, str, Any]] = field(default_factory=list, init=False, repr=False)
@@ -48,7 +50,9 @@ class Lab:
 
     def __post_init__(self) -> None:
         if self.profile not in PROFILES:
-            raise UsageError(f"the profile is {self.profile!r}, and must be one of {', '.join(PROFILES)}")
+            raise UsageError(
+                f"the profile is {self.profile!r}, and must be one of {', '.join(PROFILES)}"
+            )
         if self.data_dir is not None and not Path(self.data_dir).exists():
             raise UsageError(f"{self.data_dir}: no such data folder")
         if not 0 <= self.seed < 2**32:
@@ -63,7 +67,9 @@ class Lab:
     @cached_property
     def demo(self) -> "Lab":
         """The lab in which a notebook does its small live runs, whatever its own profile."""
-        return self if self.profile == "demo" else replace(self, profile="demo", rows=(), rerun=False)
+        return (
+            self if self.profile == "demo" else replace(self, profile="demo", rows=(), rerun=False)
+        )
 
     @cached_property
     def sources(self) -> Sources:
@@ -80,11 +86,22 @@ class Lab:
         for name, row in rows.items():
             _check_name(name)
             if not isinstance(row, Job):
-                raise UsageError(f"{name} must be a Row, a Cell or another Job, not {type(row).__name__}")
+                raise UsageError(
+                    f"{name} must be a Row, a Cell or another Job, not {type(row).__name__}"
+                )
             if self.profile != "demo" or name in live or row.corpus == "scenes":
                 self.defined[study, name] = row
         self._live.update((study, name) for name in live)
         return dict(rows)
+
+    def include(self, study: str, names: Iterable[str] | None = None) -> dict[str, Any]:
+        """Add the course's rows of a study, or those of these names, to the rows that `run` runs."""
+        course = _course(self.profile)
+        rows = course.rows_of(study)
+        if names is not None:
+            rows = {name: rows[name] for name in names if name in rows}
+        live = [name for name in rows if (study, name) in course._live]
+        return self.define(study, rows, live)
 
     def rows_of(self, study: str) -> dict[str, Any]:
         return {name: row for (its, name), row in self.known.items() if its == study}
@@ -100,7 +117,9 @@ class Lab:
     def pending(self) -> dict[str, str]:
         """The rows that `run` would run, as "study/row", each with the reason."""
         found = {"/".join(key): self._find(*key, self.defined[key])[1] for key in self._chosen()}
-        return {name: why or "it is to be run again" for name, why in found.items() if why or self.rerun}
+        return {
+            name: why or "it is to be run again" for name, why in found.items() if why or self.rerun
+        }
 
     def run(self) -> list[Path]:
         """Run the rows defined here that lack a record, and give the paths of all their records.
@@ -109,7 +128,10 @@ class Lab:
         """
         self.check_rows()
         waiting = chosen = self._chosen()
-        for study, name in chosen:  # what the last row lacks should not show only after the others' hours
+        for (
+            study,
+            name,
+        ) in chosen:  # what the last row lacks should not show only after the others' hours
             row, bench = self.defined[study, name], self._bench(name)
             if self.rerun or not self._find(study, name, row)[0]:
                 bench.identity(row)
@@ -118,14 +140,19 @@ class Lab:
                 elif isinstance(row, Cell):
                     check_cell(row, bench)
         while waiting:
-            before, waiting = waiting, [key for key in waiting if not self._try(*key, self.defined[key])]
+            before, waiting = (
+                waiting,
+                [key for key in waiting if not self._try(*key, self.defined[key])],
+            )
             time.sleep(5 if waiting == before else 0)
         return [self._place(*key) for key in chosen if self._place(*key).exists()]
 
     def check_rows(self, also: Collection[str] = ()) -> None:
         """Refuse a name in `rows` that neither this notebook nor the course defines."""
         for name in self.rows:
-            if name not in (names := [*also, *("/".join(key) if "/" in name else key[1] for key in self.known)]):
+            if name not in (
+                names := [*also, *("/".join(key) if "/" in name else key[1] for key in self.known)]
+            ):
                 raise UsageError(self._unknown(name, names))
 
     def run_one(self, study: str, name: str) -> Record:
@@ -137,8 +164,12 @@ class Lab:
         _check_name(name)
         study = "attacks" if isinstance(row, Cell) else "captioning"
         key = study, store.split_seed(name)[0]
-        if self.known.get(key, row) != row and (self.profile != "demo" or key in _course("demo")._live):
-            raise UsageError(f"{name} is one of our rows, with other settings: give yours another name")
+        if self.known.get(key, row) != row and (
+            self.profile != "demo" or key in _course("demo")._live
+        ):
+            raise UsageError(
+                f"{name} is one of our rows, with other settings: give yours another name"
+            )
         return self._finish(study, name, row)
 
     def checkpoint(self, study: str, name: str) -> Path:
@@ -157,8 +188,12 @@ class Lab:
             places = [self.folder / "records", store.PUBLISHED / self.profile]
             if self.profile == "demo":
                 places, rows = [store.PUBLISHED / "cpu"], _course("cpu").defined
-            records = store.gather(folder for place in places if (folder := place / (study or "")).exists())
-        wanted = {path: record for path, record in records.items() if study in (None, record["study"])}
+            records = store.gather(
+                folder for place in places if (folder := place / (study or "")).exists()
+            )
+        wanted = {
+            path: record for path, record in records.items() if study in (None, record["study"])
+        }
         for name, path, record in store.labelled(wanted, rows):
             if "@" not in name or not (store.is_published(path) or store.is_aside(path, record)):
                 yield name, path, record
@@ -170,18 +205,24 @@ class Lab:
 
     def _chosen(self) -> list[Key]:
         if self.rows:
-            return [key for key in self.defined if key[1] in self.rows or "/".join(key) in self.rows]
+            return [
+                key for key in self.defined if key[1] in self.rows or "/".join(key) in self.rows
+            ]
         keys = [key for key in self.defined if self.profile != "demo" or key in self._live]
         # The MSCOCO sample cannot be fetched, and its absence should not hold up the course's rows on Flickr8k.
         ours = [key for key in keys if "coco-sample" in parts(self.defined[key].corpus)]
         ours = [key for key in ours if key in _course(self.profile).defined]
         if ours and self._has_corpus(Job("flickr8k")) and not self._has_corpus(Job("coco-sample")):
-            log.warning("%d rows are left out, as they need the MSCOCO sample: see docs/data.md", len(ours))
+            log.warning(
+                "%d rows are left out, as they need the MSCOCO sample: see docs/data.md", len(ours)
+            )
             return [key for key in keys if key not in ours]
         return keys
 
     def _unknown(self, name: str, names: list[str]) -> str:
-        near = difflib.get_close_matches(name, dict.fromkeys(names), cutoff=0.5) or dict.fromkeys(names)
+        near = difflib.get_close_matches(name, dict.fromkeys(names), cutoff=0.5) or dict.fromkeys(
+            names
+        )
         return f"the {self.profile} profile has no row {name!r}; it has {', '.join(near)}"
 
     def _finish(self, study: str, name: str, row: Job | None) -> Record:
@@ -190,7 +231,9 @@ class Lab:
         while not self._try(study, name, row):
             time.sleep(5)
         if (record := self._find(study, name, row)[0]) is None:
-            raise UsageError(f"{name}: a value that your code uses changed while it ran; make such values inside it")
+            raise UsageError(
+                f"{name}: a value that your code uses changed while it ran; make such values inside it"
+            )
         return record
 
     def _try(self, study: str, name: str, row: Any) -> bool:
@@ -206,13 +249,27 @@ class Lab:
             if record is None or (self.rerun and place not in self._measured):
                 log.info("%s/%s: running, as %s", study, place.stem, why or "rerun is set")
                 record = head(self.profile, study, place.stem, bench.device) | bench.identity(row)
-                started, measure = time.monotonic(), {Row: measure_row, Cell: measure_cell}.get(type(row))
-                measured = measure(row, bench, place.stem) if callable(measure) else row.measure(bench)
+                started, measure = (
+                    time.monotonic(),
+                    {Row: measure_row, Cell: measure_cell}.get(type(row)),
+                )
+                measured = (
+                    measure(row, bench, place.stem) if callable(measure) else row.measure(bench)
+                )
                 seconds = round(time.monotonic() - started, 1)
-                store.keep(place, record | {"peak_megabytes": peak_megabytes(), "seconds": seconds} | measured)
+                store.keep(
+                    place,
+                    record | {"peak_megabytes": peak_megabytes(), "seconds": seconds} | measured,
+                )
                 self._measured.add(place)
-            elif self._has_corpus(row) and not (place.exists() and store.gather(place)[place] == record):
-                log.info("%s/%s: took a published or earlier record, which matches; rerun measures anew", study, name)
+            elif self._has_corpus(row) and not (
+                place.exists() and store.gather(place)[place] == record
+            ):
+                log.info(
+                    "%s/%s: took a published or earlier record, which matches; rerun measures anew",
+                    study,
+                    name,
+                )
                 store.keep(place, record)
         return True
 
@@ -221,10 +278,14 @@ class Lab:
         place, bench = self._place(study, name), self._bench(name)
         wanted = {"settings": plain(row), "seed": bench.seed, "revision": row.revision}
         try:
-            wanted |= bench.identity(row) if self._has_corpus(row) else {}  # which only running the row would need
+            wanted |= (
+                bench.identity(row) if self._has_corpus(row) else {}
+            )  # which only running the row would need
         except UsageError as error:  # something else is missing, such as GloVe
             return None, str(error)
-        return store.find(place, store.PUBLISHED / self.profile / study / place.name, wanted, type(row))
+        return store.find(
+            place, store.PUBLISHED / self.profile / study / place.name, wanted, type(row)
+        )
 
     def _has_corpus(self, row: Job) -> bool:
         try:
@@ -239,7 +300,9 @@ class Lab:
     def _bench(self, name: str) -> Bench:
         """The row "blocked-seed1" is "blocked" with the next seed."""
         seed = self.seed + store.split_seed(name)[1]
-        return Bench(self.sources, pick_device(self.device), seed, self.folder / "checkpoints", self.rerun)
+        return Bench(
+            self.sources, pick_device(self.device), seed, self.folder / "checkpoints", self.rerun
+        )
 
 
 def read_rows(notebook: Path, lab: Lab) -> Lab:
@@ -252,6 +315,8 @@ def read_rows(notebook: Path, lab: Lab) -> Lab:
 @cache
 def _course(profile: str) -> Lab:
     lab = Lab(profile, alone=True)
+    for study in catalogue.studies(profile):
+        lab.define(study.name, study.rows, study.live)
     for notebook in course.notebooks():
         read_rows(notebook, lab)
     return lab

@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 import torch
 
-from veilcap.course import check_parameters
-from veilcap.progress import speak
-from veilcap.studies import style
 from veilcap.studies.lab import Lab
+from veilcap.support import style
+from veilcap.support.course import check_parameters
+from veilcap.support.progress import speak
 
 
 def start(namespace: Mapping[str, Any]) -> Lab:
@@ -23,7 +23,9 @@ def start(namespace: Mapping[str, Any]) -> Lab:
     random.seed(lab.seed)
     np.random.seed(lab.seed)  # noqa: NPY002 (for readers' cells that use the global generator)
     torch.manual_seed(lab.seed)
-    plt.switch_backend(plt.get_backend())  # until its backend is loaded, a notebook shows a Figure as text
+    plt.switch_backend(
+        plt.get_backend()
+    )  # until its backend is loaded, a notebook shows a Figure as text
     style.use()
     pd.set_option("display.max_colwidth", None)  # whole captions
     speak("%(asctime)s %(message)s")
@@ -37,7 +39,9 @@ def open_lab(values: Mapping[str, Any]) -> Lab:
         data_dir=Path(values["data_dir"]).expanduser() if values["data_dir"] else None,
         device=values["device"],
         seed=values["seed"],
-        runs_dir=Path(values["runs_dir"]).expanduser() if values["runs_dir"] else _default_runs_dir(),
+        runs_dir=Path(values["runs_dir"]).expanduser()
+        if values["runs_dir"]
+        else _default_runs_dir(),
         rows=row_names(values.get("rows", ())),
         rerun=values.get("rerun", False),
     )
@@ -52,4 +56,8 @@ def row_names(rows: str | Iterable[str]) -> tuple[str, ...]:
 def _default_runs_dir() -> Path:
     """JupyterLab works in the notebook's folder and papermill in the caller's: both share the project's runs."""
     here = Path.cwd()
-    return Path("../runs" if here.name == "notebooks" and (here.parent / "pyproject.toml").exists() else "runs")
+    return Path(
+        "../runs"
+        if here.name == "notebooks" and (here.parent / "pyproject.toml").exists()
+        else "runs"
+    )

@@ -6,9 +6,9 @@ import re
 from pathlib import Path
 from typing import Any
 
-from veilcap import machine
-from veilcap.errors import VeilcapError, check_format
-from veilcap.files import uncompressed, write_bytes
+from veilcap.support import machine
+from veilcap.support.errors import VeilcapError, check_format
+from veilcap.support.files import uncompressed, write_bytes
 
 Record = dict[str, Any]
 FORMAT = 1
@@ -25,7 +25,9 @@ def provenance(device: str, processes: int = 1) -> Record:
 
 def write_record(path: Path, record: Record) -> None:
     """One field to a line, so that the head of the file can be read by eye."""
-    compact = functools.partial(json.dumps, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    compact = functools.partial(
+        json.dumps, ensure_ascii=False, allow_nan=False, separators=(",", ":")
+    )
     fields = ",\n".join(f"{compact(name)}: {compact(value)}" for name, value in record.items())
     write_bytes(path, f"{{\n{fields}\n}}\n".encode())
 
@@ -42,7 +44,11 @@ def read_record(path: Path) -> Record:
 def _renamed(text: bytes) -> bytes:
     """In release 0.1.0, whose records have neither of two later settings, `default` named other weights."""
     released = b'"fast":' not in text and b'"defence":' not in text
-    return re.sub(rb'"(by-)?default(?=(-likelihood|-clean|-noise)?")', rb'"\1flickr8k-only', text) if released else text
+    return (
+        re.sub(rb'"(by-)?default(?=(-likelihood|-clean|-noise)?")', rb'"\1flickr8k-only', text)
+        if released
+        else text
+    )
 
 
 def flat(value: Record, prefix: str = "") -> Record:

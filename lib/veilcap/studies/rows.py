@@ -13,15 +13,24 @@ from typing import Any, Self, TypeVar
 from veilcap.attacks.optimisers import AttackSettings
 from veilcap.data.sources import parts
 from veilcap.encryption.ciphers import CIPHERS
-from veilcap.errors import UsageError, check_choices
 from veilcap.models.settings import ModelSettings
-from veilcap.plugins import is_own
+from veilcap.support.errors import UsageError, check_choices
+from veilcap.support.plugins import is_own
 from veilcap.training.inputs import MIRRORED
 from veilcap.training.settings import TrainingSettings
 
 T = TypeVar("T")
-CHOICES = {"regions": ("none", "faces", "people", "protect", "whole"), "glove": ("none", "frozen", "tuned")}
-VARIANTS = {"say": (), "add": ("show-and-fool",), "embed": (), "scramble": ("ordered",), "hide": ("alone",)}
+CHOICES = {
+    "regions": ("none", "faces", "people", "protect", "whole"),
+    "glove": ("none", "frozen", "tuned"),
+}
+VARIANTS = {
+    "say": (),
+    "add": ("show-and-fool",),
+    "embed": (),
+    "scramble": ("ordered",),
+    "hide": ("alone",),
+}
 
 
 @dataclass(frozen=True)
@@ -31,27 +40,40 @@ class Job:
     A notebook's own kind of job has a method `measure(bench)`, which returns the record's `scores` and more.
     """
 
-    corpus: str = "flickr8k"  # also "flickr30k", "coco", "coco-sample", "scenes", "any", or several as "a+b"
+    corpus: str = (
+        "flickr8k"  # also "flickr30k", "coco", "coco-sample", "scenes", "any", or several as "a+b"
+    )
     regions: str = "none"
 
     @property
     def revision(self) -> int:
         """Raise it when a fix changes the result, and its records no longer count, nor those of a job built on it."""
-        return max((value.revision for value in vars(self).values() if isinstance(value, Job)), default=1)
+        return max(
+            (value.revision for value in vars(self).values() if isinstance(value, Job)), default=1
+        )
 
     def own_code(self) -> list[str]:
         """The pieces of a user's code that it names, each as "module:object"."""
-        inner = [name for value in vars(self).values() if isinstance(value, Job) for name in value.own_code()]
+        inner = [
+            name
+            for value in vars(self).values()
+            if isinstance(value, Job)
+            for name in value.own_code()
+        ]
         return inner + list(filter(is_own, parts(self.corpus)))
 
     def but(self, **changes: Any) -> Self:
         """A copy with some settings changed. Name those of `model`, `training` and `attack` directly: `epochs=2`."""
         nested, also = {}, []
         for part in sorted(vars(self).keys() & {"model", "training", "attack"}):
-            if isinstance(inner := changes.pop(part, {}), Mapping) and (twice := inner.keys() & changes.keys()):
+            if isinstance(inner := changes.pop(part, {}), Mapping) and (
+                twice := inner.keys() & changes.keys()
+            ):
                 raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {part}")
             settings = getattr(changed(self, {part: inner}), part)
-            nested[part] = changed(settings, {name: changes.pop(name) for name in vars(settings) if name in changes})
+            nested[part] = changed(
+                settings, {name: changes.pop(name) for name in vars(settings) if name in changes}
+            )
             also += vars(settings)
         return changed(self, changes | nested, also)
 
@@ -78,9 +100,13 @@ class Row(Job):
     def __post_init__(self) -> None:
         for cipher in self.ciphers:
             if cipher.removesuffix(MIRRORED) not in CIPHERS and not is_own(cipher):
-                raise UsageError(f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object")
+                raise UsageError(
+                    f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object"
+                )
         if not 0 <= self.views_each <= len(self.ciphers):
-            raise UsageError(f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}")
+            raise UsageError(
+                f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}"
+            )
         if self.test_only and not self.start_from:
             raise UsageError("test_only needs start_from, the row to test")
         check_choices(self, CHOICES)
@@ -88,7 +114,10 @@ class Row(Job):
     @property
     def revision(self) -> int:
         """In revision 1 the attending LSTMs ignored `cell_dropout`."""
-        return max(super().revision, 1 + (self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0))
+        return max(
+            super().revision,
+            1 + (self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0),
+        )
 
     @property
     def ciphers(self) -> tuple[str, ...]:
@@ -96,7 +125,9 @@ class Row(Job):
 
     def own_code(self) -> list[str]:
         return super().own_code() + [
-            name.removesuffix(MIRRORED) for name in (self.model.captioner, *self.ciphers) if is_own(name)
+            name.removesuffix(MIRRORED)
+            for name in (self.model.captioner, *self.ciphers)
+            if is_own(name)
         ]
 
 
@@ -112,12 +143,16 @@ class Cell(Job):
     goal: str = "say"
     variant: str = ""  # one of the goal's VARIANTS; "alone" is without the similarity space
     targets: str = ""  # "human" (the paper's G) or "model" (its I2C), for say and embed
-    keyword: str = ""  # "random" draws one for each photo; "man|dog" hides the first that its caption has
+    keyword: str = (
+        ""  # "random" draws one for each photo; "man|dog" hides the first that its caption has
+    )
     attack: AttackSettings = field(default_factory=AttackSettings)
     photos: int = 50
     targets_each: int = 1
     readers: tuple[str, ...] = ()  # other captioners that read the results, for the transfer matrix
-    loss: str = ""  # "module:object", a function (scores, goal, victim) in the place of the goal's own loss
+    loss: str = (
+        ""  # "module:object", a function (scores, goal, victim) in the place of the goal's own loss
+    )
     defence: str = ""  # "module:object", a function of pixels that runs before the victim, unknown to the attack
 
     def __post_init__(self) -> None:
@@ -126,7 +161,9 @@ class Cell(Job):
         if min(self.photos, self.targets_each) < 1:
             raise UsageError("photos and targets_each must be at least 1")
         if wrong := [name for name in (self.loss, self.defence) if name and not is_own(name)]:
-            raise UsageError(f"a loss or a defence is a function of yours, as module:object, not {wrong[0]!r}")
+            raise UsageError(
+                f"a loss or a defence is a function of yours, as module:object, not {wrong[0]!r}"
+            )
 
     @property
     def keywords(self) -> tuple[str, ...]:
@@ -136,7 +173,9 @@ class Cell(Job):
     @property
     def revision(self) -> int:
         """Our unscripted goals have had one fix of their own."""
-        return super().revision + (self.attack.method == "margin" and self.goal not in ("say", "embed"))
+        return super().revision + (
+            self.attack.method == "margin" and self.goal not in ("say", "embed")
+        )
 
     def own_code(self) -> list[str]:
         return super().own_code() + [name for name in (self.loss, self.defence) if name]
@@ -158,15 +197,25 @@ def changed(settings: T, changes: Mapping[str, Any], also: list[str] | None = No
     for name, value in changes.items():
         if name not in types:
             near = difflib.get_close_matches(str(name), [*types, *(also or ())], n=1)
-            raise UsageError(f"there is no setting {name!r}" + (f"; is {near[0]!r} meant?" if near else ""))
+            raise UsageError(
+                f"there is no setting {name!r}" + (f"; is {near[0]!r} meant?" if near else "")
+            )
         kind = typing.get_origin(types[name]) or types[name]
-        if isinstance(value, Mapping) and (dataclasses.is_dataclass(kind) or Row in typing.get_args(types[name])):
-            value = changed(getattr(settings, name) or (settings if isinstance(settings, Row) else Row()), value)
-        elif kind is float and (type(value) is int or re.fullmatch(r"\d+(\.\d*)?e[-+]?\d+", str(value))):
+        if isinstance(value, Mapping) and (
+            dataclasses.is_dataclass(kind) or Row in typing.get_args(types[name])
+        ):
+            value = changed(
+                getattr(settings, name) or (settings if isinstance(settings, Row) else Row()), value
+            )
+        elif kind is float and (
+            type(value) is int or re.fullmatch(r"\d+(\.\d*)?e[-+]?\d+", str(value))
+        ):
             value = float(value)  # YAML reads 1e-4 as text
         elif kind is tuple and isinstance(value, list):
             value = tuple(value)
-        if not isinstance(value, kind if kind is tuple else types[name]) or (kind is int and isinstance(value, bool)):
+        if not isinstance(value, kind if kind is tuple else types[name]) or (
+            kind is int and isinstance(value, bool)
+        ):
             expected = getattr(types[name], "__name__", "Row")
             raise UsageError(f"the setting {name} must be of type {expected}, not {value!r}")
         if isinstance(value, float) and not math.isfinite(value):

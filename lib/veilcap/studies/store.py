@@ -13,14 +13,19 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from veilcap.course import ROOT
-from veilcap.errors import UsageError, VeilcapError, VeilcapWarning
-from veilcap.files import Paths, as_paths, uncompressed
 from veilcap.studies.records import SUFFIXES, Record, flat, read_record, write_record
 from veilcap.studies.rows import Cell, Job, Row, changed, plain
+from veilcap.support.course import ROOT
+from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.support.files import Paths, as_paths, uncompressed
 
 PUBLISHED = ROOT / "figures" / "records"  # as <profile>/<study>/<row>.json, or .json.gz
-CAUSES = {"seed": "another seed", "data": "other data", "revision": "another revision", "own_code": "other code"}
+CAUSES = {
+    "seed": "another seed",
+    "data": "other data",
+    "revision": "another revision",
+    "own_code": "other code",
+}
 NO_RECORD = "it has no record"
 _SEED = re.compile(r"(.*)-seed(\d+)")
 
@@ -45,12 +50,21 @@ def completed(settings: Record, kind: type[Job] | None = None) -> Record:
     for each in [kind] if kind else [Row, Cell]:
         with suppress(UsageError):
             return plain(changed(each(), settings))
-    return {name: completed(part) if isinstance(part, dict) else part for name, part in settings.items()}
+    return {
+        name: completed(part) if isinstance(part, dict) else part for name, part in settings.items()
+    }
 
 
 def variant(record: Record) -> str:
     """What the runs of a row share if they differ only in their seed, and so may be averaged."""
-    return digest([completed(record["settings"]), record["data"], record.get("revision"), record.get("own_code")])
+    return digest(
+        [
+            completed(record["settings"]),
+            record["data"],
+            record.get("revision"),
+            record.get("own_code"),
+        ]
+    )
 
 
 def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> str:
@@ -60,12 +74,18 @@ def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> s
         return f"other settings ({name} is {theirs.get(name)!r}, not {ours.get(name)!r})"
     same_training = "trained_on" in wanted and stored.get("trained_on") == wanted["trained_on"]
     for field, cause in CAUSES.items():
-        if field in wanted and stored.get(field) != wanted[field] and not (field == "data" and same_training):
+        if (
+            field in wanted
+            and stored.get(field) != wanted[field]
+            and not (field == "data" and same_training)
+        ):
             return cause
     return ""
 
 
-def find(place: Path, published: Path, wanted: Record, kind: type[Job]) -> tuple[Record | None, str]:
+def find(
+    place: Path, published: Path, wanted: Record, kind: type[Job]
+) -> tuple[Record | None, str]:
     """The run's record: in its place, set aside beside that, or published. Without one, the reason."""
     aside = sorted(place.parent.glob(f"{glob.escape(place.stem)}@*.json"))
     paths, reasons = [place, *aside, *map(published.with_suffix, SUFFIXES)], []
@@ -94,7 +114,10 @@ def gather(paths: Paths) -> dict[Path, Record]:
         for path in sorted(below) if given.is_dir() else [given]:
             if path == given or _may_be_record(path):
                 found[path] = read_record(path)
-                if missing := {"profile", "study", "row", "seed", "data", "settings", "scores"} - found[path].keys():
+                if (
+                    missing := {"profile", "study", "row", "seed", "data", "settings", "scores"}
+                    - found[path].keys()
+                ):
                     raise VeilcapError(f"{path}: the record lacks {', '.join(sorted(missing))}")
     return found
 
@@ -109,17 +132,28 @@ def labelled(
     """
     holders: dict[tuple[str, ...], str] = {}
     seen: dict[tuple[object, ...], Path] = {}
-    for path in sorted(records, key=lambda p: (is_published(p), is_aside(p, records[p]), -p.stat().st_mtime)):
+    for path in sorted(
+        records, key=lambda p: (is_published(p), is_aside(p, records[p]), -p.stat().st_mtime)
+    ):
         record, own = records[path], variant(records[path])
-        name, table = record["row"].removesuffix(f"-seed{record['seed']}"), (record["profile"], record["study"])
+        name, table = (
+            record["row"].removesuffix(f"-seed{record['seed']}"),
+            (record["profile"], record["study"]),
+        )
         row = (rows or {}).get((record["study"], name))
-        other = row and mismatch(record, {"settings": plain(row), "revision": row.revision}, type(row))
+        other = row and mismatch(
+            record, {"settings": plain(row), "revision": row.revision}, type(row)
+        )
         if other or holders.setdefault((*table, name), own) != own:
             name = f"{name.partition('@')[0]}@{own}"
         if (first := seen.setdefault((*table, name, record["seed"]), path)) == path:
             yield name, path, record
         elif records[first]["scores"] != record["scores"] and not is_published(path):
-            warnings.warn(f"{path}: left out, as {first} is a record of the same run", VeilcapWarning, stacklevel=2)
+            warnings.warn(
+                f"{path}: left out, as {first} is a record of the same run",
+                VeilcapWarning,
+                stacklevel=2,
+            )
 
 
 def is_published(path: Path) -> bool:
@@ -133,6 +167,9 @@ def is_aside(path: Path, record: Record) -> bool:
 def _may_be_record(path: Path) -> bool:
     """A file that cannot be read, and begins like a record, is not passed over."""
     try:
-        return isinstance(content := json.loads(text := uncompressed(path)), dict) and "study" in content
+        return (
+            isinstance(content := json.loads(text := uncompressed(path)), dict)
+            and "study" in content
+        )
     except ValueError:
         return b'"profile"' in text or b'"format"' in text

@@ -14,8 +14,8 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import load, save
 from torch import Tensor
 
-from veilcap.files import atomic, cache_dir
 from veilcap.models.backbones import Backbone
+from veilcap.support.files import atomic, cache_dir
 
 VERSION = 1  # raise it when a backbone's output changes
 
@@ -27,7 +27,10 @@ class FeatureCache:
 
     def add(self, pictures: Tensor) -> list[str]:
         """Compute whichever of the pictures (B, 3, H, W) are not stored yet, and return the keys of all."""
-        keys = [hashlib.sha256(picture.contiguous().numpy().data).hexdigest()[:32] for picture in pictures.cpu()]
+        keys = [
+            hashlib.sha256(picture.contiguous().numpy().data).hexdigest()[:32]
+            for picture in pictures.cpu()
+        ]
         missing = {key: index for index, key in enumerate(keys) if self.seconds(key) is None}
         if missing:
             started = time.perf_counter()
@@ -35,7 +38,9 @@ class FeatureCache:
                 outputs = self.backbone(pictures[list(missing.values())]).half().cpu()
             cost = {"seconds": str((time.perf_counter() - started) / len(missing))}
             for key, output in zip(missing, outputs, strict=True):
-                with atomic(self._path(key), sync=False) as stream:  # waiting on the disk would add a third
+                with atomic(
+                    self._path(key), sync=False
+                ) as stream:  # waiting on the disk would add a third
                     stream.write(save({"features": output.contiguous()}, cost))
         return keys
 

@@ -13,12 +13,12 @@ from torch.utils.data import DataLoader, Dataset
 from veilcap.data.corpus import Example
 from veilcap.data.regions import Edges, to_boxes
 from veilcap.encryption.ciphers import CIPHERS, as_channels
-from veilcap.errors import VeilcapError
 from veilcap.models.captioner import Captioner
 from veilcap.models.encoder import to_image
 from veilcap.photos import read_rgb
-from veilcap.plugins import is_own, resolve
-from veilcap.progress import track
+from veilcap.support.errors import VeilcapError
+from veilcap.support.plugins import is_own, resolve
+from veilcap.support.progress import track
 from veilcap.training import processes
 from veilcap.training.cache import FeatureCache
 
@@ -52,20 +52,29 @@ class Images:
     seed: int
     device: torch.device
     views_each: int = 0  # as in `Row`
-    workers: int | None = None  # that read photos; by default some for a GPU, and none for a CPU, whose cores are busy
+    workers: int | None = (
+        None  # that read photos; by default some for a GPU, and none for a CPU, whose cores are busy
+    )
 
     def batches(self, plan: Sequence[Sequence[int]], epoch: int = 0) -> Iterator[Tensor]:
         on_gpu = self.device.type == "cuda"
         loader = DataLoader(
             Photos(self.examples, self.size),
             batch_sampler=[list(photos) for photos in plan],
-            num_workers=min(os.cpu_count() or 1, 8) * on_gpu if self.workers is None else self.workers,
+            num_workers=min(os.cpu_count() or 1, 8) * on_gpu
+            if self.workers is None
+            else self.workers,
             pin_memory=on_gpu,
             generator=torch.Generator(),  # or it would take a number from the step's random stream
         )
         for photos, pixels in zip(plan, loader, strict=True):
             images = pixels.to(self.device, non_blocking=True).float() / 255
-            yield torch.stack([self.encrypt(image, photo, epoch) for image, photo in zip(images, photos, strict=True)])
+            yield torch.stack(
+                [
+                    self.encrypt(image, photo, epoch)
+                    for image, photo in zip(images, photos, strict=True)
+                ]
+            )
 
     @property
     def turns(self) -> int:
@@ -78,12 +87,20 @@ class Images:
         name, cipher = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
         regions = self.regions[name]
         if cipher != (cipher := cipher.removesuffix(MIRRORED)):
-            image, regions = image.flip(2), [(1 - right, top, 1 - left, low) for left, top, right, low in regions]
+            image, regions = (
+                image.flip(2),
+                [(1 - right, top, 1 - left, low) for left, top, right, low in regions],
+            )
         if boxes := to_boxes(regions, self.size, self.size):
             key, nonce = study_key(self.seed), hashlib.sha256(name.encode()).digest()[:12]
-            shape, image = image.shape, (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce)
+            shape, image = (
+                image.shape,
+                (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce),
+            )
             if is_own(cipher) and not _is_image(image, shape):
-                raise VeilcapError(f"the cipher {cipher} must return finite floats in the image's shape ({name})")
+                raise VeilcapError(
+                    f"the cipher {cipher} must return finite floats in the image's shape ({name})"
+                )
         return as_channels(image).float()
 
 
@@ -106,16 +123,26 @@ class Features:
         plan = plan[first:] + plan[:first]
         self.keys: dict[tuple[int, int], tuple[str, ...]] = {}
         for turn in range(images.turns):
-            for part, batch in track(zip(plan, images.batches(plan, turn), strict=True), "features", len(plan)):
+            for part, batch in track(
+                zip(plan, images.batches(plan, turn), strict=True), "features", len(plan)
+            ):
                 streams = [self.cache.add(pictures) for pictures in self.encoder.pictures(batch)]
                 for photo, keys in zip(part, zip(*streams, strict=True), strict=True):
                     self.keys[photo, images.view_of(photo, turn)] = keys
 
     def batches(self, plan: Sequence[Sequence[int]], epoch: int = 0) -> Iterator[Tensor]:
         for photos in plan:
-            streams = zip(*(self.keys[photo, self.images.view_of(photo, epoch)] for photo in photos), strict=True)
-            yield self.encoder.join([self.cache.read(keys).to(self.images.device).float() for keys in streams])
+            streams = zip(
+                *(self.keys[photo, self.images.view_of(photo, epoch)] for photo in photos),
+                strict=True,
+            )
+            yield self.encoder.join(
+                [self.cache.read(keys).to(self.images.device).float() for keys in streams]
+            )
 
     def seconds(self) -> float:
         """What computing them took, whenever that was done."""
-        return sum(self.cache.seconds(key) or 0 for key in {key for keys in self.keys.values() for key in keys})
+        return sum(
+            self.cache.seconds(key) or 0
+            for key in {key for keys in self.keys.values() for key in keys}
+        )

@@ -18,13 +18,13 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.parallel import DistributedDataParallel
 
 from veilcap.data.corpus import Example
-from veilcap.devices import has_bfloat16
-from veilcap.errors import VeilcapError
 from veilcap.evaluation.captions import cider
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import CONFIG, WEIGHTS, save_captioner
 from veilcap.models.decoding import describe
-from veilcap.progress import log, time_left, track
+from veilcap.support.devices import has_bfloat16
+from veilcap.support.errors import VeilcapError
+from veilcap.support.progress import log, time_left, track
 from veilcap.training import processes
 from veilcap.training.objectives import OBJECTIVES
 from veilcap.training.settings import TrainingSettings
@@ -57,10 +57,18 @@ def fit(
     objective = OBJECTIVES[settings.objective](model, train.examples, settings)
     optimiser = _optimiser(model, settings)
     weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    average = {name: weight.detach().clone() for name, weight in weights.items() if settings.average}
-    progress = load_state(folder / STATE, model, optimiser, average) if (folder / STATE).exists() else Progress()
+    average = {
+        name: weight.detach().clone() for name, weight in weights.items() if settings.average
+    }
+    progress = (
+        load_state(folder / STATE, model, optimiser, average)
+        if (folder / STATE).exists()
+        else Progress()
+    )
     if progress.history and not all((folder / name).exists() for name in (CONFIG, WEIGHTS)):
-        raise VeilcapError(f"{folder}: the best epoch's {WEIGHTS} or {CONFIG} is missing, so training cannot resume")
+        raise VeilcapError(
+            f"{folder}: the best epoch's {WEIGHTS} or {CONFIG} is missing, so training cannot resume"
+        )
     shared = (
         DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
         if processes.count() > 1
@@ -80,27 +88,40 @@ def fit(
     for epoch in range(len(progress.history), settings.epochs):
         order = np.random.default_rng([seed, epoch]).permutation(len(train.examples)).tolist()
         first = (progress.step - epoch * per_epoch) * settings.batch
-        batches = [order[start : start + settings.batch] for start in range(first, len(order), settings.batch)]
+        batches = [
+            order[start : start + settings.batch]
+            for start in range(first, len(order), settings.batch)
+        ]
         shares = [_share(batch, settings.micro_batch) for batch in batches]
         inputs = train.batches([part for share in shares for part in share], epoch)
         waits, began = epoch < settings.frozen_epochs and not model.encoder.frozen, progress.seconds
         model.train().encoder.train(not waits)
-        for batch, share in track(zip(batches, shares, strict=True), f"epoch {epoch + 1}", len(batches)):
-            torch.manual_seed(int(np.random.default_rng([seed, progress.step, processes.rank()]).integers(2**62)))
+        for batch, share in track(
+            zip(batches, shares, strict=True), f"epoch {epoch + 1}", len(batches)
+        ):
+            torch.manual_seed(
+                int(np.random.default_rng([seed, progress.step, processes.rank()]).integers(2**62))
+            )
             size, idle, measured = objective.size(batch), processes.rank() >= len(batch), 0.0
             for part in share:
-                given = next(inputs)  # outside the autocast, which would round a cipher's arithmetic too
+                given = next(
+                    inputs
+                )  # outside the autocast, which would round a cipher's arithmetic too
                 with shared.no_sync() if shared and part is not share[-1] else nullcontext():
                     with _autocast(model.device, settings):
                         given = torch.no_grad()(model.encoder)(given) if waits else given
                         loss, measure = (shared or objective)(given, part, epoch / settings.epochs)
-                    factor = 0 if idle else processes.count() / size  # the processes' mean is then the batch's
+                    factor = (
+                        0 if idle else processes.count() / size
+                    )  # the processes' mean is then the batch's
                     (factor * loss).backward()
                 measured += 0 if idle else measure.item()
             progress.measure_sum += sum(processes.gather(measured))
             progress.size_sum += size
             if not math.isfinite(progress.measure_sum):
-                raise VeilcapError(f"training diverged at step {progress.step}: lower the learning rate")
+                raise VeilcapError(
+                    f"training diverged at step {progress.step}: lower the learning rate"
+                )
             nn.utils.clip_grad_norm_(weights.values(), settings.clip or math.inf)
             for group in optimiser.param_groups:
                 group["lr"] = group["peak"] * settings.rate_factor(progress.step, steps)
@@ -108,7 +129,9 @@ def fit(
             optimiser.zero_grad()
             progress.step += 1
             for name, mean in average.items():
-                mean.lerp_(weights[name].detach(), max(1 - settings.average, 9 / (9 + progress.step)))
+                mean.lerp_(
+                    weights[name].detach(), max(1 - settings.average, 9 / (9 + progress.step))
+                )
             if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
                 save()
 
@@ -117,7 +140,9 @@ def fit(
             references = {example.name: example.captions for example in dev.examples}
             score = cider(caption_all(model, dev, settings.beam), references)
             mean_measure = progress.measure_sum / progress.size_sum
-            progress.history.append({"epoch": epoch + 1, objective.measure: mean_measure, "dev_CIDEr": score})
+            progress.history.append(
+                {"epoch": epoch + 1, objective.measure: mean_measure, "dev_CIDEr": score}
+            )
             if progress.best_epoch == epoch + 1 and processes.rank() == 0:
                 save_captioner(model, folder, origin)
         progress.measure_sum, progress.size_sum = 0.0, 0
@@ -125,7 +150,9 @@ def fit(
         if processes.rank() == 0:
             measures = f"{objective.measure} {mean_measure:.3f}, dev CIDEr {score:.1f}"
             if not waits and not first:  # only a whole epoch like those to come tells their time
-                measures += f", {time_left(progress.seconds - began, 1, settings.epochs - epoch)} left"
+                measures += (
+                    f", {time_left(progress.seconds - began, 1, settings.epochs - epoch)} left"
+                )
             log.info("epoch %d of %d: %s", epoch + 1, settings.epochs, measures)
     processes.gather(None)  # no process reads the checkpoint before the first has written it
     return progress
@@ -134,11 +161,15 @@ def fit(
 def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, str]:
     """Each photo's caption by its name. Processes take whole batches in turn, so none is padded or counted twice."""
     size, photos = 64 if model.encoder.frozen else 8, range(len(inputs.examples))
-    plan = [photos[start : start + size] for start in photos[::size]][processes.rank() :: processes.count()]
+    plan = [photos[start : start + size] for start in photos[::size]][
+        processes.rank() :: processes.count()
+    ]
     captions: dict[int, str] = {}
     for part, batch in track(zip(plan, inputs.batches(plan), strict=True), "captioning", len(plan)):
         captions |= dict(zip(part, describe(model, batch, beam), strict=True))
-    captions = {photo: caption for some in processes.gather(captions) for photo, caption in some.items()}
+    captions = {
+        photo: caption for some in processes.gather(captions) for photo, caption in some.items()
+    }
     return {inputs.examples[photo].name: captions[photo] for photo in photos}
 
 
@@ -157,7 +188,9 @@ def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None
         return
     # A cache of cast weights would keep sampling's copies, which have no gradient. cuDNN's attention is left out,
     # since it makes a new plan for each shape, and captions come in many. So does a CPU's flash attention.
-    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (device.type != "cpu")
+    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (
+        device.type != "cpu"
+    )
     with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
         yield
 
@@ -174,8 +207,13 @@ def _optimiser(model: Captioner, settings: TrainingSettings) -> torch.optim.Opti
     for name, weight in model.named_parameters():
         if weight.requires_grad:
             rate = settings.backbone_rate if name.startswith("encoder.") else settings.rate
-            groups.setdefault((rate, settings.weight_decay if weight.ndim > 1 else 0.0), []).append(weight)
-    listed = [{"params": some, "peak": rate, "weight_decay": decay} for (rate, decay), some in groups.items()]
+            groups.setdefault((rate, settings.weight_decay if weight.ndim > 1 else 0.0), []).append(
+                weight
+            )
+    listed = [
+        {"params": some, "peak": rate, "weight_decay": decay}
+        for (rate, decay), some in groups.items()
+    ]
     return torch.optim.AdamW(listed, fused=model.device.type in ("cpu", "cuda"))
 
 

@@ -3,9 +3,12 @@
 import math
 from dataclasses import dataclass
 
-from veilcap.errors import UsageError, check_choices, check_limits
+from veilcap.support.errors import UsageError, check_choices, check_limits
 
-CHOICES = {"objective": ("likelihood", "self-critical"), "schedule": ("one-cycle", "constant", "inverse-root")}
+CHOICES = {
+    "objective": ("likelihood", "self-critical"),
+    "schedule": ("one-cycle", "constant", "inverse-root"),
+}
 
 
 @dataclass(frozen=True)
@@ -15,7 +18,9 @@ class TrainingSettings:
     objective: str = "likelihood"
     epochs: int = 5
     batch: int = 16  # over all processes
-    micro_batch: int = 0  # the most photos that one process holds at once, accumulating gradients; 0 for no limit
+    micro_batch: int = (
+        0  # the most photos that one process holds at once, accumulating gradients; 0 for no limit
+    )
     rate: float = 1e-3
     backbone_rate: float = 1e-4
     frozen_epochs: int = 0  # at first, in which a backbone that is to learn waits for the decoder
@@ -24,10 +29,16 @@ class TrainingSettings:
     weight_decay: float = 0.05
     clip: float = 5.0  # the largest norm of a gradient
     smoothing: float = 0.1  # of the labels
-    scheduled_sampling: float = 0.0  # by the last epoch, the share of input words that are the model's own
+    scheduled_sampling: float = (
+        0.0  # by the last epoch, the share of input words that are the model's own
+    )
     samples: int = 5  # per photo, in self-critical training
-    temperature: float = 1.0  # of those samples; below 1 they stay near the captions that beam search finds
-    average: float = 0.0  # the decay per step of a running average of the weights, which is then what is kept
+    temperature: float = (
+        1.0  # of those samples; below 1 they stay near the captions that beam search finds
+    )
+    average: float = (
+        0.0  # the decay per step of a running average of the weights, which is then what is kept
+    )
     beam: int = 3  # on the dev and test splits
     cpu_bfloat16: bool = False  # train in bfloat16 on a CPU that has it, as on a GPU
 

@@ -10,10 +10,10 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.optim import Optimizer
 
-from veilcap.errors import VeilcapError, check_format
-from veilcap.files import write_bytes
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import learned_state
+from veilcap.support.errors import VeilcapError, check_format
+from veilcap.support.files import write_bytes
 
 FORMAT = 1
 
@@ -35,7 +35,11 @@ class Progress:
 
 
 def save_state(
-    path: Path, model: Captioner, optimiser: Optimizer, average: dict[str, Tensor], progress: Progress
+    path: Path,
+    model: Captioner,
+    optimiser: Optimizer,
+    average: dict[str, Tensor],
+    progress: Progress,
 ) -> None:
     tensors = {f"model/{name}": tensor for name, tensor in learned_state(model).items()}
     tensors |= {f"average/{name}": tensor for name, tensor in average.items()}
@@ -43,11 +47,15 @@ def save_state(
         tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in moments.items()}
     metadata = {"format": str(FORMAT), "progress": json.dumps(asdict(progress))}
     # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-    copies = {name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}
+    copies = {
+        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
+    }
     write_bytes(path, save(copies, metadata))
 
 
-def load_state(path: Path, model: Captioner, optimiser: Optimizer, average: dict[str, Tensor]) -> Progress:
+def load_state(
+    path: Path, model: Captioner, optimiser: Optimizer, average: dict[str, Tensor]
+) -> Progress:
     parts: dict[str, dict[str, Tensor]] = {"model": {}, "average": {}, "optimiser": {}}
     try:
         with safe_open(path, "pt") as stored:
@@ -57,7 +65,9 @@ def load_state(path: Path, model: Captioner, optimiser: Optimizer, average: dict
                 part, name = key.split("/", 1)
                 parts[part][name] = stored.get_tensor(key).clone()
     except (OSError, SafetensorError, KeyError, TypeError, ValueError) as error:
-        raise VeilcapError(f"{path}: missing or damaged, so training cannot resume ({error})") from error
+        raise VeilcapError(
+            f"{path}: missing or damaged, so training cannot resume ({error})"
+        ) from error
     model.load_state_dict(parts["model"], strict=False)
     for name, tensor in average.items():
         tensor.copy_(parts["average"][name])
@@ -68,5 +78,7 @@ def load_state(path: Path, model: Captioner, optimiser: Optimizer, average: dict
         if tensor.ndim:  # a fused optimiser needs its moments laid out like the weight, which may be channels-last
             tensor = weights[int(index)].detach().clone().copy_(tensor)
         moments.setdefault(int(index), {})[name] = tensor
-    optimiser.load_state_dict({"state": moments, "param_groups": optimiser.state_dict()["param_groups"]})
+    optimiser.load_state_dict(
+        {"state": moments, "param_groups": optimiser.state_dict()["param_groups"]}
+    )
     return Progress(**json.loads(metadata["progress"]))

@@ -1,0 +1,1 @@
+"""Running many rows: papermill, sweeps in YAML, and Slurm."""

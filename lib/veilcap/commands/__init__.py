@@ -1,0 +1,1 @@
+"""The commands, each beside the function that it calls."""

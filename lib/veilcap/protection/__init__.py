@@ -1,0 +1,1 @@
+"""Keys, the protected files, folders of photos and the review page. Nothing here needs torch."""

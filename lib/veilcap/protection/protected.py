@@ -1,0 +1,110 @@
+"""A protected photo, and what can be read from it without the key."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+from PIL import Image
+
+from veilcap.photos import Chunk, Photo, Source, name_of, read_photo
+from veilcap.protection.container import (
+    CHUNK_TYPE,
+    INVISIBLE_TYPE,
+    Header,
+    damaged,
+    read_chunks,
+    split,
+    unpack,
+)
+from veilcap.regions.boxes import Box, union
+from veilcap.support.errors import VeilcapError
+from veilcap.support.files import PathLike
+
+STEPS = (
+    8  # DRPE's planes are stored in eighths of a grey level; whole levels would not decrypt exactly
+)
+PLANE_TYPE = np.dtype(">i2")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ProtectedPhoto(Photo):
+    """A photo with noise in its regions, and the payload that the key needs to undo that."""
+
+    header: Header
+    body: bytes = field(repr=False)
+    invisible: bytes = field(
+        default=b"", repr=False
+    )  # the encrypted colours of wholly transparent pixels
+
+    @property
+    def cipher(self) -> str:
+        return self.header.cipher
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        return self.header.boxes
+
+    @property
+    def mask(self) -> np.ndarray:
+        return union(self.boxes, *self.size)
+
+    @property
+    def chunks(self) -> tuple[Chunk, ...]:
+        return split(self.header.pack() + self.body) + split(self.invisible, INVISIBLE_TYPE)
+
+    @property
+    def is_complex(self) -> bool:
+        return self.cipher == "drpe"
+
+    def planes(self) -> Iterator[tuple[Box, np.ndarray]]:
+        """Each DRPE box with its planes as stored: (channels, 2, h, w), real then imaginary. AES has none."""
+        offset = 0
+        for box in self.boxes if self.cipher == "drpe" else ():
+            planes = np.frombuffer(
+                self.body, PLANE_TYPE, self.header.channels * 2 * box.h * box.w, offset
+            )
+            offset += planes.nbytes
+            yield box, planes.reshape(-1, 2, box.h, box.w)
+
+    def real_and_imaginary(
+        self, top: int = 0, bottom: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The regions are unclipped. Where boxes overlap, the later one shows."""
+        real, imaginary = super().real_and_imaginary(top, bottom)
+        for box, planes in self.planes():
+            first, last = max(box.y, top), min(box.y + box.h, top + len(real))
+            if first < last:
+                place = np.s_[first - top : last - top, box.slices[1]]
+                part = planes[:3, :, first - box.y : last - box.y]
+                real[place], imaginary[place] = part.transpose(1, 2, 3, 0) / np.float32(255 * STEPS)
+        return real, imaginary
+
+
+def open_photo(source: Source, strict: bool = False) -> Photo:
+    """Read any photo. A protected one comes back as a `ProtectedPhoto`, well formed but not authenticated.
+
+    With `strict`, damage anywhere in a PNG counts, since it may be what has hidden our chunk.
+    """
+    name = name_of(source)
+    if isinstance(source, Image.Image) and source.format == "PNG":
+        read_photo(source)  # Pillow meets the chunks only after the pixels
+    chunks = (
+        read_chunks(name, strict)
+        if isinstance(source, PathLike)
+        else getattr(source, "private_chunks", [])
+    )
+    if not (payload := [data for kind, data, *_ in chunks if kind == CHUNK_TYPE]):
+        return read_photo(source)
+    header, body = unpack(b"".join(payload), name)
+    invisible = b"".join(data for kind, data, *_ in chunks if kind == INVISIBLE_TYPE)
+    try:
+        photo = read_photo(
+            source, turn=False
+        )  # a viewer's "rotate" may add an orientation, which the boxes ignore
+    except VeilcapError as error:
+        raise damaged(name, "its pixels cannot be decoded") from error
+    if photo.pixels.shape != (header.height, header.width, header.channels):
+        raise damaged(name, "it has been resized, cropped or converted to another mode")
+    return ProtectedPhoto(
+        photo.pixels, photo.profile, photo.lost, header=header, body=body, invisible=invisible
+    )

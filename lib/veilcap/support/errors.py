@@ -1,0 +1,75 @@
+"""What the library raises and warns with. Each message is one line that names the file and the cause."""
+
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+
+LIMITS = {"beam": 1000, "bound": 255, "jobs": 1024, "size": 65_500, "steps": 100_000}
+
+
+class VeilcapError(Exception):
+    """An input could not be used. A command that meets one exits with status 1."""
+
+
+class UsageError(VeilcapError, ValueError):
+    """The call itself is wrong, whatever the files hold. A command that meets one exits with status 2."""
+
+
+class AlreadyExists(VeilcapError):
+    """An output's name is taken."""
+
+
+class NoRegions(VeilcapError):
+    """There was nothing to encrypt, so there is no protected photo."""
+
+
+class NotProtected(VeilcapError):
+    """The photo holds nothing that `protect` wrote."""
+
+
+class NewerFormat(VeilcapError):
+    """A later release wrote the file."""
+
+
+class WrongKey(VeilcapError):
+    """The file was protected with another key."""
+
+
+class Damaged(VeilcapError):
+    """The file is malformed, or something that the key vouches for has changed."""
+
+
+class VeilcapWarning(UserWarning):
+    """The work was done, and there is something that the user should know."""
+
+
+def cause(error: Exception) -> str:
+    """Another library's error, in one line."""
+    return str(error).strip().partition("\n")[0] or type(error).__name__
+
+
+def check_format(name: object, found: int, known: int) -> None:
+    """Refuse a file whose format is later than the one that this release writes."""
+    if found > known:
+        raise NewerFormat(
+            f"{name}: its format is {found}, which needs a newer veilcap; this one reads {known}"
+        )
+
+
+def check_limits(**given: object) -> None:
+    """Refuse a count that is not from 1 to its limit. None stands for a default."""
+    for name, value in given.items():
+        if value is not None and not (
+            isinstance(value, Integral) and 1 <= int(value) <= LIMITS[name]
+        ):
+            raise UsageError(
+                f"{name} is {value!r}, and must be a whole number, at least 1 and at most {LIMITS[name]}"
+            )
+
+
+def check_choices(settings: object, choices: Mapping[str, Sequence[str]]) -> None:
+    """Refuse a setting that is none of its choices."""
+    for name, allowed in choices.items():
+        if (value := getattr(settings, name)) not in allowed:
+            raise UsageError(
+                f"{name} is {value!r}, and must be one of {', '.join(map(repr, allowed))}"
+            )

@@ -1,0 +1,56 @@
+"""Pretrained models from the Hugging Face hub. One that was fetched before is used without asking the network."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from veilcap.support.errors import VeilcapError, cause
+
+IMAGENET = (
+    (0.485, 0.456, 0.406),
+    (0.229, 0.224, 0.225),
+)  # the colours' means and deviations that most of them expect
+# A checkpoint leaves its frozen backbone out, so that backbone must never change.
+COMMITS = {
+    "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
+    "timm/resnet18.tv_in1k": "bbd144b3e5565108aad885f145491d11bc6ce807",
+    "timm/resnet50.a1_in1k": "767268603ca0cb0bfe326fa87277f19c419566ef",
+    "timm/resnet50.tv_in1k": "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    "google/siglip-base-patch16-224": "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+    "google/siglip2-base-patch16-224": "75de2d55ec2d0b4efc50b3e9ad70dba96a7b2fa2",
+    "facebook/detr-resnet-50": "1d5f47bd3bdd2c4bbfa585418ffe6da5028b4c0b",
+}
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """While `transformers` loads a model: no bar, and no list of the weights that the model leaves unused."""
+    from transformers.utils import logging
+
+    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    logging.set_verbosity_error()
+    logging.disable_progress_bar()
+    try:
+        yield
+    finally:
+        logging.set_verbosity(verbosity)
+        if bars:
+            logging.enable_progress_bar()
+
+
+def hub_folder(repository: str, files: Sequence[str]) -> Path:
+    """The folder that holds these files of the repository."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    for name in files:
+        path = try_to_load_from_cache(repository, name, revision=COMMITS.get(repository))
+        if not isinstance(path, str):
+            try:
+                path = hf_hub_download(repository, name, revision=COMMITS.get(repository))
+            except (
+                Exception
+            ) as error:  # the hub's client raises its own errors and those of its HTTP library
+                failed = f"{repository}: could not fetch {name} from the Hugging Face hub"
+                raise VeilcapError(f"{failed}: {cause(error)}") from error
+    return Path(str(path)).parent

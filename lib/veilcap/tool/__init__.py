@@ -1,1 +1,0 @@
-"""The commands, each beside its function; keys, the protected files, and folders of photos."""

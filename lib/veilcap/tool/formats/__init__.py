@@ -1,1 +1,0 @@
-"""What `protect` stores: keys and protected files."""

@@ -1,0 +1,382 @@
+import math
+import zlib
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+
+from veilcap.attacks.channels import JPEG, SAVED, Canvas, with_noise
+from veilcap.attacks.goals import (
+    MARGIN,
+    RAISE,
+    Add,
+    Embed,
+    Hide,
+    Say,
+    Scramble,
+    pair_scores,
+    stutter_loss,
+)
+from veilcap.attacks.optimisers import AttackSettings, attack
+from veilcap.attacks.victims import OwnVictim, load_victim
+from veilcap.attacks.wordlists import meaningful, similar
+from veilcap.data.samples import sample
+from veilcap.data.sources import Sources
+from veilcap.data.vocabulary import Vocabulary
+from veilcap.models.checkpoints import build_captioner
+from veilcap.models.encoder import to_image
+from veilcap.models.settings import ModelSettings
+from veilcap.photos import Photo
+from veilcap.studies.attacking import _batch_size, _trials, check_cell, measure_cell
+from veilcap.studies.captioning import Bench
+from veilcap.studies.rows import Cell
+from veilcap.support.errors import UsageError
+
+CPU = torch.device("cpu")
+# Three steps over <pad>, <start>, <end>, <unk>, "a", "man", "woman", "dog". The victim says "a man".
+SCORES = -torch.tensor(
+    [[9, 9, 8, 9, 1, 5, 6, 7], [9, 9, 7, 9, 6, 1, 2, 4], [9, 9, 1, 9, 5, 3, 8, 6]]
+).float()
+
+
+@pytest.fixture(scope="module")
+def toy():
+    settings = ModelSettings(
+        backbone="tiny", weights="random", size=16, grid=2, width=8, streams="real", max_length=5
+    )
+    return OwnVictim(build_captioner(settings, Vocabulary(["a", "man", "woman", "dog"])))
+
+
+@pytest.fixture(scope="module")
+def victim():
+    return load_victim("ort", "cpu")
+
+
+def small(name, side=224):
+    return Photo(
+        (to_image(sample(name).pixels, side) * 255)
+        .round()
+        .byte()
+        .permute(1, 2, 0)
+        .contiguous()
+        .numpy()
+    )
+
+
+@pytest.mark.parametrize(
+    ("goal", "loss"),
+    [
+        (Say("a dog"), 1 + 4 + 1),
+        (Say("a dog a dog"), 1 + 4 + 5),  # the steps after the victim's end do not exist
+        (Add(("dog",)), 2 * 4 - (7 + 4 + 6) / 3),
+        (Add(("dog",), show_and_fool=True), 4 - 1),
+        (Add(("dog", "woman"), show_and_fool=True), (4 - 1) + (2 - 1)),
+        (Embed("a man", ("dog",)), (1 + 1) + (1 + 1) + 2 * 4),
+        (Embed("a man", ("dog",), beta=0.5, mean_term=True), 4 + (4 - 17 / 3)),
+        (Scramble(ordered=True, clean="a man"), -1),
+        (Scramble(clean="a man"), -1 - 3),
+        (Hide(("man",), ("woman", "gentleman")), -1 - 2),
+        (Hide(("man",), summed=True), -1 - 3),
+    ],
+)
+def test_the_papers_losses_on_a_worked_case(toy, goal, loss):
+    assert goal.paper_loss(SCORES, toy).item() == pytest.approx(loss)
+
+
+def test_pairs_are_neighbours_and_the_two_ends():
+    assert pair_scores(SCORES, [4, 5, 7]).tolist() == [[-2, -9, -4], [-9, -7, -11], [-5, -12, -7]]
+
+
+def test_goals_take_whole_words():
+    assert Hide(("man",)).met("a woman walks")
+    assert not Add(("man",)).met("a woman walks")
+    assert not Hide(("man",), tuple(similar("man"))).met("Two guys.")
+    assert Scramble(clean="a man in the water").met("a dog in the grass")
+    assert meaningful("A man and a man in the water") == ["man", "water"]
+
+
+def test_a_wider_word_hides_narrower_ones_and_not_the_reverse():
+    assert {"man", "girl"} <= set(similar("person"))
+    assert {"boy", "girl"} <= set(similar("child"))
+    assert not {"person", "woman", "child"} & set(similar("man"))
+
+
+def test_users_can_add_similar_words(tmp_path):
+    (tmp_path / "mine.txt").write_text("\ufeffMan, Bloke  # as a spreadsheet saves it\r\n", "utf-8")
+    assert set(similar("man", tmp_path / "mine.txt")) - set(similar("man")) == {"bloke"}
+
+
+@pytest.mark.parametrize(
+    "goal", [Say("a womn"), Add(("womn",)), Hide(("womn",)), Embed("a dog", ("womn",))]
+)
+def test_an_unknown_word_is_refused_with_near_ones(toy, goal):
+    with pytest.raises(UsageError, match=r"'womn'.*woman"):
+        attack(toy, [small("cat", 16)], [goal], AttackSettings())
+
+
+@pytest.mark.parametrize("level", [0, 255])
+@pytest.mark.parametrize("method", ["paper", "margin"])
+def test_black_and_white_pixels_can_move_and_the_mode_is_restored(toy, level, method):
+    toy.model.train()
+    photo, settings = (
+        Photo(np.full((16, 16, 3), level, np.uint8)),
+        AttackSettings(method, steps=60, alpha=0.0),
+    )
+    attempt = attack(toy, [photo], [Say("dog a man")], settings)[0]
+    assert all(map(math.isfinite, attempt.losses))
+    assert (attempt.pixels != level).any()
+    assert toy.model.training
+    assert all(weight.grad is None for weight in toy.model.parameters())
+
+
+@pytest.mark.parametrize("method", ["paper", "margin"])
+def test_a_batch_of_mixed_sizes_equals_its_photos_alone(toy, method):
+    photos, goals = (
+        [small("cat", 16), Photo(sample("coffee").pixels[:40, :10])],
+        [Say("a dog"), Add(("woman",))],
+    )
+    settings = AttackSettings(method, steps=5)
+    for together, photo, goal in zip(
+        attack(toy, photos, goals, settings), photos, goals, strict=True
+    ):
+        assert together.pixels.shape == photo.pixels.shape
+        assert together.losses == pytest.approx(
+            attack(toy, [photo], [goal], settings)[0].losses, rel=1e-3
+        )
+
+
+@pytest.mark.parametrize("channel", [SAVED, JPEG])
+def test_the_optimiser_sees_what_the_captioner_will(channel):
+    canvas = Canvas(Photo(sample("coffee").pixels), 32, CPU)
+    change = (5 * torch.randn(canvas.shape)).requires_grad_()
+    pixels = canvas.painted(change)
+    seen = canvas.seen(change, pixels, channel)
+    assert torch.equal(seen, to_image(channel(pixels), 32))
+    assert torch.autograd.grad(seen.sum(), change)[0].all()
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [
+        Say("a dog is running in the grass"),
+        Add(("dog", "red")),
+        Embed("a man in the water", ("red",)),
+        Scramble(),
+    ],
+    ids=lambda goal: type(goal).__name__,
+)
+def test_our_attack_meets_each_goal_on_a_shipped_victim(victim, goal):
+    photo = small("astronaut")
+    attempt = attack(victim, [photo], [goal], AttackSettings(polish=0, bound=8))[0]
+    before, after = victim.read([photo, Photo(attempt.pixels)])
+    assert not goal.given(before).met(before)
+    assert goal.given(before).met(after)
+    assert abs(attempt.pixels.astype(int) - photo.pixels).max() <= 8
+
+
+def test_a_stutter_costs_the_mean_log_probability_of_its_repeats():
+    assert stutter_loss(SCORES, [4, 4, 4]) == -(6 + 5) / 2
+    assert stutter_loss(SCORES, [4, 5, 4]) is None
+
+
+@pytest.mark.parametrize(
+    ("goal", "said", "kept"),
+    [
+        (Hide(("man",)), ["a man", "a dog dog", "a a a", "a dog"], 3),
+        (Add(("dog",)), ["a man", "a dog dog", "a dog"], 2),
+        (Hide(("man",)), ["a man", "a dog dog", "a man", "a man man"], 1),
+        (Say("a dog dog"), ["a man", "a dog dog"], 1),
+    ],
+)
+def test_our_attack_settles_for_a_stutter_only_if_asked_or_out_of_steps(
+    toy, monkeypatch, goal, said, kept
+):
+    def attacked(steps):
+        captions = iter(["a man", *said])
+        monkeypatch.setattr(toy, "generate", lambda memory, beam: [toy.tokenise(next(captions))])
+        return attack(
+            toy, [small("camera", 16)], [goal], AttackSettings(steps=steps, polish=0, stride=4)
+        )[0]
+
+    attempt = attacked(3)
+    assert attempt.said == said
+    assert np.array_equal(attempt.pixels, attacked(kept).pixels)
+    assert kept == 1 or not np.array_equal(attempt.pixels, attacked(1).pixels)
+
+
+def test_the_caption_on_floats_is_that_after_the_last_step(victim):
+    def attacked(steps):
+        return attack(
+            victim, [small("hopper")], [Scramble()], AttackSettings("paper", steps, follow="beam")
+        )[0]
+
+    said = attacked(2).said
+    assert attacked(1).on_floats == said[1] != said[0]
+
+
+@pytest.mark.parametrize(
+    ("size", "method", "photos"),
+    [(16, "paper", 25), (224, "paper", 25), (448, "paper", 6), (448, "margin", 2)],
+)
+def test_a_victim_of_more_pixels_is_attacked_in_smaller_batches(
+    toy, monkeypatch, size, method, photos
+):
+    monkeypatch.setattr(toy, "size", size)
+    assert _batch_size(Cell(attack=AttackSettings(method)), toy) == photos
+
+
+def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_path):
+    bench, trained = (
+        Bench(Sources(scenes), CPU, 0, tmp_path),
+        small_row.but(regions="none", cipher="clear", epochs=6),
+    )
+    cell = Cell(
+        victim="small",
+        trained=trained,
+        targets="human",
+        attack=AttackSettings("paper", steps=12),
+        corpus="any",
+        photos=3,
+    )
+    record = measure_cell(cell, bench, "say")
+    assert record["scores"]["count"] == 3
+    for photo in record["photos"]:
+        assert {"file", "clean", "target", "result", "l2", "steps"} <= set(photo)
+        assert set(photo["target"]) == {"file", "caption"}  # a person's sentence is not copied
+        steps = {f"step-{n}" for n in (0, 1, 2, 5, 10)}
+        assert set(photo["readings"]) == {"greedy", "floats", "noise", "jpeg", "halved", *steps}
+    reader = str(bench.trained(trained, "small"))
+    ours = replace(cell, attack=AttackSettings(steps=3), readers=(reader,))
+    for photo in measure_cell(ours, bench, "ours")["photos"]:  # here the reader is the victim
+        assert photo["readings"][f"by-{reader}"]["result"] == photo["result"]
+    always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
+    assert measure_cell(always, bench, "add")["photos"] == []
+
+
+class Fickle:
+    """A victim whose captions are drawn by lot from the photo and the beam."""
+
+    def read(self, photos, beam):
+        said = ("a man runs", "a dog runs", "a white dog sits in a pool")
+        return [said[zlib.crc32(photo.rgb.tobytes() + bytes(beam)) % 3] for photo in photos]
+
+    def tokenise(self, text):
+        return []
+
+
+def test_nothing_of_a_counted_photos_goal_is_met_before_the_attack(tmp_path):
+    victim, bench = Fickle(), Bench(Sources(None), CPU, 0, tmp_path)
+
+    def trials(**settings):
+        found = list(
+            _trials(
+                Cell(corpus="scenes", attack=AttackSettings("paper"), **settings), victim, bench, 4
+            )
+        )
+        assert found
+        return [
+            (trial, {victim.read([trial.photo], beam)[0] for beam in (1, 3)}) for trial in found
+        ]
+
+    assert all("dog" in clean for _, both in trials(goal="hide", keyword="dog") for clean in both)
+    assert not any(
+        "man" in clean for _, both in trials(goal="add", keyword="man") for clean in both
+    )
+    assert all(both == {trial.clean} for trial, both in trials(goal="scramble"))
+    assert {
+        trial.sentence for trial, _ in trials(goal="embed", targets="model", keyword="white")
+    } <= {
+        "a man runs",
+        "a dog runs",
+    }
+    human, model = (
+        trials(goal="embed", targets=targets, keyword="random") for targets in ("human", "model")
+    )
+    assert [(trial.example, trial.keyword) for trial, _ in human] == [
+        (t.example, t.keyword) for t, _ in model
+    ]
+
+
+def test_of_several_words_a_photo_hides_the_first_that_it_has(tmp_path):
+    victim, bench = Fickle(), Bench(Sources(None), CPU, 0, tmp_path)
+
+    def hidden(keyword):
+        cell = Cell(
+            corpus="scenes",
+            goal="hide",
+            keyword=keyword,
+            attack=AttackSettings("paper"),
+            photos=10_000,
+        )
+        return {
+            trial.example.name: trial.goal.keywords for trial in _trials(cell, victim, bench, 4)
+        }
+
+    dogs, running = hidden("dog"), hidden("runs")
+    assert dogs.keys() & running.keys() and dogs.keys() ^ running.keys()
+    assert hidden("dog|runs") == running | dogs
+    assert hidden("runs|dog") == dogs | running
+
+
+@pytest.mark.parametrize(
+    ("goal", "keyword", "cause"),
+    [
+        ("add", "man|dog", "one lower-case word"),
+        ("hide", "man|", "one lower-case word"),
+        ("hide", "man|qqq", "qqq"),
+    ],
+)
+def test_only_a_word_to_hide_has_alternatives_and_each_is_checked(goal, keyword, cause, tmp_path):
+    with pytest.raises(UsageError, match=cause):
+        check_cell(
+            Cell(victim="sat", goal=goal, keyword=keyword), Bench(Sources(None), CPU, 0, tmp_path)
+        )
+
+
+def test_a_leading_word_at_which_the_beam_turned_off_must_lead_by_more(toy):
+    goal = Say("a man")  # its words lead by 4, 1 and 2
+    wiser = goal.after([4, 6, 2], SCORES, toy)  # "a woman"
+    assert wiser.margins == (MARGIN, 1 + RAISE, MARGIN)
+    assert wiser.margin_loss(SCORES, toy) - goal.margin_loss(SCORES, toy) == pytest.approx(
+        RAISE, abs=0.1
+    )
+    assert wiser.after([4, 5, 4, 2], SCORES, toy).margins == (MARGIN, 1 + RAISE, 2 + RAISE)
+    assert goal.after([4, 5, 2], SCORES, toy) == goal
+
+
+@pytest.mark.parametrize(("sentence", "said"), [("a dog", [4, 5, 2]), ("dog man", [7, 6, 2])])
+def test_words_that_lag_explain_a_miss(toy, sentence, said):
+    assert Say(sentence).after(said, SCORES, toy) == Say(sentence)
+
+
+@pytest.mark.parametrize("shape", [(32, 32), (75, 100)])
+def test_the_control_is_as_strong_as_the_cloak_in_the_file_and_to_the_victim(shape):
+    torch.manual_seed(0)
+    grey = np.full((*shape, 3), 128, np.uint8)
+    cloaked = Canvas(Photo(grey), 32, CPU).painted(8 * torch.randn(3, 32, 32))
+    noisy = with_noise(grey, cloaked, 32)
+    assert noisy.std() == pytest.approx(cloaked.std(), rel=0.05)
+    assert float(to_image(noisy, 32).std() / to_image(cloaked, 32).std()) == pytest.approx(
+        1, rel=0.15
+    )
+    assert abs(np.corrcoef(noisy.ravel(), cloaked.ravel())[0, 1]) < 0.1
+
+
+def test_each_method_has_its_own_number_of_steps():
+    assert (
+        AttackSettings().steps,
+        AttackSettings("paper").steps,
+        AttackSettings(steps=7).steps,
+    ) == (200, 100, 7)
+    with pytest.raises(UsageError, match="steps is -1"):
+        AttackSettings(steps=-1)
+
+
+def test_the_other_methods_settings_make_no_other_attack():
+    assert (
+        AttackSettings("paper", stride=9.0)
+        == AttackSettings("paper")
+        != AttackSettings("paper", alpha=0.0)
+    )
+    assert AttackSettings(alpha=0.0) == AttackSettings() != AttackSettings(stride=9.0)

@@ -1,0 +1,291 @@
+"""Notebooks in a batch: their parameters, `veilcap run`, and plain papermill."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+from command_line import command
+from nbformat.v4 import new_code_cell, new_notebook
+from papermill.translators import PythonTranslator
+
+import veilcap
+from veilcap.studies.lab import Lab
+from veilcap.studies.notebooks import open_lab
+from veilcap.support import course
+from veilcap.support.errors import UsageError, VeilcapError
+
+DEFAULTS = 'profile = "demo"\ndata_dir = ""\ndevice = "cpu"\nseed = 0\nruns_dir = ""\n'
+STUDY = DEFAULTS + "rows = []\nrerun = False\nrate = 0.1\nsizes = [1, 2]\n"
+
+
+def write(path, *sources, defaults=DEFAULTS):
+    cells = [
+        new_code_cell(defaults, metadata={"tags": ["parameters"]}),
+        *map(new_code_cell, sources),
+    ]
+    kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
+    nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    return path
+
+
+def after(*cells):
+    """A kernel's namespace once it has run the cells."""
+    namespace = {"_ih": ["", *cells]}
+    for cell in cells:
+        exec(cell, namespace)
+    return namespace
+
+
+@pytest.fixture(autouse=True)
+def _elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("passed", "message"),
+    [
+        ({"sede": 1}, "did you mean 'seed'"),
+        ({"rerun": "false"}, "True or False"),
+        ({"rate": "1e-4"}, "1.0e-4"),
+        ({"seed": True}, "whole number"),
+        ({"seed": 1.5}, "whole number"),
+        ({"data_dir": 2024}, "text"),
+        ({"sizes": [1, "2"]}, "each item"),
+        ({"rows": [1]}, "each item"),
+    ],
+)
+def test_a_wrong_parameter_fails(passed, message):
+    with pytest.raises(UsageError, match=message):
+        course.check_parameters(after(STUDY, PythonTranslator.codify(passed)))
+
+
+@pytest.mark.parametrize(
+    "passed", [{}, {"rate": 1}, {"rows": "a,b"}, {"rows": ["a"]}, {"rerun": True, "seed": 3}]
+)
+def test_a_right_parameter_passes(passed):
+    course.check_parameters(after(STUDY, PythonTranslator.codify(passed)))
+
+
+def test_a_reader_may_edit_the_parameters_cell_and_run_it_again():
+    course.check_parameters(after(STUDY, "other = 1", STUDY + "photo = 'mine.png'"))
+
+
+def test_the_notebooks_folder_shares_the_projects_runs(tmp_path, monkeypatch):
+    (tmp_path / "pyproject.toml").touch()
+    (tmp_path / "notebooks").mkdir()
+    from_the_top = open_lab(after(DEFAULTS)).folder.resolve()
+    monkeypatch.chdir("notebooks")
+    assert (
+        open_lab(after(DEFAULTS)).folder.resolve()
+        == from_the_top
+        == tmp_path.resolve() / "runs/demo"
+    )
+
+
+def test_plain_papermill_fails_on_a_misspelt_name(tmp_path):
+    path = write(
+        tmp_path / "a.ipynb",
+        "from veilcap.support.course import check_parameters\ncheck_parameters(globals())",
+    )
+    with pytest.raises(papermill.PapermillExecutionError, match="did you mean 'seed'"):
+        papermill.execute_notebook(path, tmp_path / "out.ipynb", {"sede": 1}, progress_bar=False)
+
+
+def test_a_run_names_the_failing_cell_and_picks_up_there(tmp_path, monkeypatch, capfd):
+    foreign = tmp_path / "jupyter/kernels/python3/kernel.json"
+    foreign.parent.mkdir(parents=True)
+    foreign.write_text('{"argv": ["no-such-python"], "display_name": "Another environment"}')
+    monkeypatch.setenv("JUPYTER_PATH", str(tmp_path / "jupyter"))
+    first = write(
+        tmp_path / "{first}.ipynb", "with open('count', 'a') as file:\n    file.write(str(seed))"
+    )
+    second = write(tmp_path / "second.ipynb", "open('input').close()")
+
+    assert command(monkeypatch, "run", first, second, "--seed", 7) == 1
+    error = capfd.readouterr().err.splitlines()[-1]
+    assert error.startswith("error: second.ipynb failed in cell [3]: FileNotFoundError")
+
+    Path("input").touch()
+    assert command(monkeypatch, "run", first, second, "--seed", 7) == 0
+    assert os.path.normpath("runs/demo/second.seed7.ipynb") in capfd.readouterr().out
+    assert Path("count").read_text() == "7"
+    assert not list(Path("runs/demo").glob(".unfinished*"))
+
+
+def test_leaving_early_is_a_failure(tmp_path):
+    with pytest.raises(VeilcapError, match="stopped early"):
+        veilcap.run(write(tmp_path / "a.ipynb", "raise SystemExit(0)", "print('never')"))
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["nothing"],
+        ["--profile", "huge"],
+        ["--device", "tpu"],
+        ["--seed", "-1"],
+        ["--rows", "nothing", "--dry-run"],
+        ["--rows", "captioning/", "--dry-run"],
+    ],
+)
+def test_a_wrong_call_exits_with_2_before_anything_runs(arguments, monkeypatch, capsys):
+    assert command(monkeypatch, "run", *arguments) == 2
+    assert len(capsys.readouterr().err.splitlines()) == 1
+    assert not list(Path().rglob("*.ipynb"))
+
+
+def test_a_dry_run_lists_the_rows_asked_for(monkeypatch, capsys):
+    assert command(monkeypatch, "run", "--rows", "original", "blocked", "--dry-run") == 0
+    assert {line.rpartition("/")[2] for line in capsys.readouterr().out.splitlines()} == {
+        "original",
+        "blocked",
+    }
+
+
+def test_a_dry_run_keeps_to_the_rows_of_the_notebooks_named():
+    def rows(*notebooks):
+        return set(veilcap.run(notebooks, profile="cpu", rerun=True, dry_run=True))
+
+    assert rows() == {"/".join(key) for key in Lab("cpu").known}
+    assert rows("01") == set() and rows("03") == {"captioning/proposed", "captioning/dual-stream"}
+    assert rows("10") == {"captioning/blocked", "attacks/say-ort-model-alpha1"}
+    assert "captioning/tune-all" in rows("04") - rows("05")
+    assert "captioning/full-aes" in rows("09") and "captioning/baseline" not in rows("09")
+
+
+@pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])
+def test_a_notebook_is_found_by_number_or_name(name):
+    assert course.find(name).name == "11_figures.ipynb"
+
+
+def test_a_row_in_a_users_notebook_is_listed_and_a_broken_cell_is_named(tmp_path):
+    def dry_run(source):
+        notebook = nbformat.read(
+            write(tmp_path / "a.ipynb", "import not_there\nimport math", source, defaults=STUDY), 4
+        )
+        notebook.cells[2].metadata.tags = ["rows"]
+        nbformat.write(notebook, tmp_path / "a.ipynb")
+        return veilcap.run(tmp_path / "a.ipynb", rows="mine", dry_run=True)
+
+    define = (
+        'lab.define("captioning", {"mine": lab.row("captioning", "blocked").but(rate=math.pi)})'
+    )
+    assert dry_run(define) == ["captioning/mine"]
+    with pytest.raises(
+        VeilcapError, match=r"a\.ipynb, in the cell that begins 'rate = 1 / 0': ZeroDivision"
+    ):
+        dry_run("rate = 1 / 0")
+
+
+def test_a_notebook_is_never_replaced_by_its_executed_copy(tmp_path):
+    (tmp_path / "runs/demo").mkdir(parents=True)
+    before = (path := write(tmp_path / "runs/demo/mine.ipynb", "1")).read_bytes()
+    with pytest.raises(UsageError, match="would replace this notebook"):
+        veilcap.run(path)
+    assert path.read_bytes() == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="sends a signal to a process group")
+def test_ctrl_c_ends_a_run_with_one_line(tmp_path):
+    path = write(
+        tmp_path / "slow.ipynb", "import time\nopen('started', 'w').close()\ntime.sleep(300)"
+    )
+    process = subprocess.Popen(
+        [sys.executable, "-m", "veilcap", "run", path],
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        preexec_fn=lambda: signal.signal(
+            signal.SIGINT, signal.SIG_DFL
+        ),  # a background job would ignore it
+    )
+    while process.poll() is None and not Path("started").exists():
+        time.sleep(0.1)
+    os.killpg(process.pid, signal.SIGINT)
+    _, last = process.communicate(timeout=60)[1].splitlines()
+    assert process.returncode == 130 and "interrupted" in last
+
+
+def test_a_sweep_in_yaml_needs_no_python(scenes, monkeypatch, capsys):
+    Path("sweep.yaml").write_text(
+        "wide:\n  base: blocked\n  corpus: any\n  epochs: 1\n  rate: 1e-3\n  grid: {width: [16, 32]}\n  seeds: [0, 2]"
+    )
+    rows = [f"captioning/wide-width-{width}{seed}" for width in (16, 32) for seed in ("", "-seed2")]
+    assert veilcap.run("sweep.yaml", data=scenes, dry_run=True) == rows
+    assert command(monkeypatch, "run", "sweep.yaml", "--data", scenes) == 0
+    assert veilcap.run(rows="sweep.yaml", data=scenes, dry_run=True) == []
+    lines = veilcap.results("runs")
+    assert lines[["width", "seed"]].to_numpy().tolist() == [[16, 0], [16, 2], [32, 0], [32, 2]]
+    assert set(lines.cipher) == {"black"} and lines.CIDEr.notna().all()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("a: {epochs: 1}\na: {epochs: 2}", "'a' stands twice, the second time on line 2"),
+        ("a: {model: {width: 8, width: 9}}", "'width' stands twice"),
+        ("blocked: {epochs: 1}", "give this one another name"),
+        ("a: {grid: {width: 8}}", "each setting a list"),
+        ("a: {grid: 4}", "own is `model: {grid: 7}`"),
+        ("a: {seeds: 3}", "list of whole numbers"),
+        ("a: {base: nothing}", "base is 'nothing'"),
+        ("a: {epochs: 1, training: {epochs: 2}}", "'epochs' stands twice"),
+        ("a: {epochs: 1, grid: {epochs: [2]}}", "'epochs' stands twice"),
+        ("a: {beam: 100000}", "at most 1000"),
+        ("a/b: {epochs: 1}", "a name is letters"),
+    ],
+)
+def test_a_wrong_sweep_is_named_before_anything_runs(text, message):
+    Path("sweep.yaml").write_text(text)
+    with pytest.raises(UsageError, match=f"sweep.yaml: .*{message}"):
+        veilcap.run("sweep.yaml")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("last", "message"),
+    [
+        ("{min_count: 9999}", "lower min_count"),
+        ("{width: 16, start_from: blocked}", "does not fit"),
+        ("{base: say-samples, victim: nobody}", "nor a shipped captioner"),
+        ("{base: say-samples, goal: hide}", "each needs its own"),
+        (
+            "{base: say-samples, victim: likelihood, goal: add, targets: '', keyword: zebra}",
+            "not know the word 'zebra'",
+        ),
+    ],
+)
+def test_a_fault_in_a_sweeps_last_row_stops_its_first(last, message):
+    Path("sweep.yaml").write_text(f"good: {{epochs: 1}}\nlast: {last}")
+    with pytest.raises(UsageError, match=message):
+        veilcap.run("sweep.yaml")
+    assert not Path("runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("model: {width: 64}\ntraining: {epochs: 2}", ["captioning/sweep"]),
+        ("x: &d {seeds: [1]}\nz: *d", ["captioning/x-seed1", "captioning/z-seed1"]),
+        ("a: {grid: {base: [say-samples]}}", ["attacks/a-base-say-samples"]),
+        ("a: {model: {grid: 4}}", ["captioning/a"]),
+    ],
+)
+def test_a_sweep_has_the_rows_that_it_seems_to(text, rows):
+    Path("sweep.yaml").write_text(text)
+    assert veilcap.run("sweep.yaml", dry_run=True) == rows
+
+
+def test_the_course_is_every_notebook_that_is_committed():
+    assert course.notebooks() == sorted(course.ROOT.glob("notebooks/[0-9][0-9]_*[a-z].ipynb"))
+
+
+def test_every_public_name_is_there_and_in_the_reference():
+    reference = (Path(__file__).parents[2] / "docs/reference.md").read_text("utf-8")
+    assert all(f"`{getattr(veilcap, name).__name__}`" in reference for name in veilcap.__all__)

@@ -1,0 +1,63 @@
+"""The exercises: the solutions pass their checks, and blanks and the usual mistakes do not."""
+
+import nbformat
+import pytest
+from blank_exercises import FOLDER, blanked
+
+MISTAKES = {
+    "decrypt": ("/ p2) / p1).real", "/ p1) / p2).real"),
+    "steal": ("dot[0, 0] = 1", "dot[:] = 1"),
+    "clipped_precision": ("allowed |=", "allowed +="),
+    "causal_attention": (" / math.sqrt(q.shape[1])", ""),
+    "greedy": ("<= limit", "< limit"),
+    "advantages": (
+        "(rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)",
+        "rewards.mean(1)[:, None]",
+    ),
+    "attack_step": ("- bound *", "+ bound *"),
+    "rounded": ("levels + (levels.round() - levels).detach()", "levels.round()"),
+}
+
+
+def code(name):
+    cells = nbformat.read(FOLDER / name, as_version=4).cells
+    return "\n".join(cell.source for cell in cells if cell.cell_type == "code")
+
+
+def verdicts(source):
+    exec(source, names := {})
+    return names["verdicts"]
+
+
+def test_the_solutions_are_right():
+    assert verdicts(code("solutions.ipynb")) == dict.fromkeys(MISTAKES, "right")
+
+
+def test_the_students_copy_is_the_solutions_blanked_and_runs_to_its_end():
+    assert nbformat.read(FOLDER / "exercises.ipynb", as_version=4) == blanked(), (
+        "run notebooks/tools/blank_exercises.py"
+    )
+    assert verdicts(code("exercises.ipynb")) == dict.fromkeys(MISTAKES, "not written yet")
+
+
+def test_a_hint_names_the_mistake_that_was_made():
+    source = code("solutions.ipynb").replace("/ p2) / p1).real", "/ p2) / p1).__abs__()")
+    found = verdicts(source.replace("return abs(np.fft", "return np.real(np.fft"))
+    assert "loses the signs" in found["decrypt"]
+    assert "take the modulus" in found["steal"]
+
+
+def test_an_answer_that_raises_is_no_longer_right():
+    exec(code("solutions.ipynb"), names := {})
+    with pytest.raises(ZeroDivisionError), names["check"]("greedy"):
+        raise ZeroDivisionError
+    assert names["verdicts"]["greedy"] == "raised an error"
+
+
+def test_each_check_catches_a_usual_mistake():
+    source = code("solutions.ipynb")
+    for right, wrong in MISTAKES.values():
+        assert source.count(right) == 1
+        source = source.replace(right, wrong)
+    found = verdicts(source)
+    assert [name for name in MISTAKES if not found[name].startswith("not yet: ")] == []

@@ -1,0 +1,102 @@
+"""The committed notebooks, and the tool that commits them."""
+
+import base64
+import io
+import re
+from pathlib import Path
+
+import nbformat
+import papermill
+import pytest
+from nbformat.v4 import new_code_cell, new_notebook, new_output
+from PIL import Image
+from refresh_notebooks import MAX_BYTES, WIDGET, code_digest, refresh, strip
+
+from veilcap.data.samples import sample
+from veilcap.support import course
+
+each_notebook = pytest.mark.parametrize("path", course.notebooks(), ids=lambda path: path.stem)
+
+
+@each_notebook
+def test_the_outputs_come_from_the_code(path):
+    notebook = nbformat.read(path, as_version=4)
+    assert notebook.metadata.get("veilcap") == {"code": code_digest(notebook)}, (
+        f"run: make notebooks ARGS={path.stem}"
+    )
+    counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
+    assert counts == list(range(1, len(counts) + 1))
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
+    ]
+    assert not [
+        data
+        for data in shown
+        if len(data) == 1 and data.get("text/plain", "").startswith("<Figure")
+    ]
+    assert path.stat().st_size <= MAX_BYTES
+
+
+@each_notebook
+def test_papermill_and_the_docs_list_every_parameter(path):
+    declared = course.declared(path)
+    assert ... not in declared.values() and None not in declared.values(), (
+        "a default must be a literal with a type"
+    )
+    assert list(papermill.inspect_notebook(str(path))) == list(declared)
+    docs = (Path(__file__).parents[2] / "docs/notebooks.md").read_text(encoding="utf-8")
+    listed = re.search(rf"^\| `{path.stem}` \|(.*)\|$", docs, re.MULTILINE)
+    further = re.findall(r"`(\w+)`", listed[1]) if listed else []
+    has_rows = int(path.stem[:2]) in (*range(3, 10), 13)
+    assert set(declared) == {*course.COMMON, *further, *["rows", "rerun"] * has_rows}
+
+
+@each_notebook
+def test_a_notebook_checks_its_parameters_first_and_hides_no_failure(path):
+    code = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
+    assert code[0].metadata.get("tags") == ["parameters"]
+    assert "start(globals())" in code[1].source
+    assert not [
+        cell.source for cell in code if re.search(r"^\s*!|sys\.exit", cell.source, re.MULTILINE)
+    ]
+
+
+@each_notebook
+def test_no_cell_needs_scrolling(path):
+    assert max(len(source.splitlines()) for source in course.cells(path)) <= 35
+
+
+def test_refreshing_twice_gives_the_same_bytes(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    path = tmp_path / "mine.ipynb"
+    nbformat.write(
+        new_notebook(cells=[new_code_cell("import os\nprint(os.path.abspath('runs'))\nobject()")]),
+        path,
+    )
+    refresh(path)
+    first = path.read_bytes()
+    refresh(path)
+    assert path.read_bytes() == first
+    notebook = nbformat.read(path, as_version=4)
+    assert Path(notebook.cells[0].outputs[0].text.strip()) == Path("runs")
+    assert notebook.metadata.veilcap.code == code_digest(notebook)
+    notebook.cells[0].source += " + 1"
+    assert notebook.metadata.veilcap.code != code_digest(notebook)
+
+
+def test_stripping_keeps_what_a_reader_needs():
+    Image.fromarray(sample("astronaut").pixels).save(png := io.BytesIO(), "PNG")
+    outputs = [
+        new_output("stream", name="stdout", text="in /home/ada/x"),
+        new_output("stream", name="stderr", text="12:00:01 epoch 1, 00:10 left\n"),
+        new_output("stream", name="stdout", text=" not /home/adam\n"),
+        new_output("display_data", {WIDGET: {"model_id": "1f"}, "text/plain": "Widget(1f)"}),
+        new_output("stream", name="stderr", text="warning: no face\n"),
+        new_output("display_data", {"image/png": base64.b64encode(png.getvalue()).decode()}),
+    ]
+    notebook = new_notebook(cells=[new_code_cell("", outputs=outputs)], metadata={"widgets": {}})
+    strip(notebook, {"/home/ada": "~"})
+    printed, widget, warning, photo = notebook.cells[0].outputs
+    assert (printed.text, warning.text) == ("in ~/x not /home/adam\n", "warning: no face\n")
+    assert "1f" not in str(widget) and "widgets" not in notebook.metadata
+    assert list(photo.data) == ["image/jpeg"]

@@ -1,0 +1,116 @@
+"""The `paper` profile's path, tiny, on a device other than the CPU: a tensor left behind fails here."""
+
+import pytest
+import torch
+from elsewhere import WrongDevice, second_device
+from small_training import Killed
+
+from veilcap.data.sources import Sources
+from veilcap.models import checkpoints
+from veilcap.studies import attacking
+from veilcap.studies.attacking import measure_cell
+from veilcap.studies.captioning import Bench, measure_row
+from veilcap.studies.lab import Lab
+from veilcap.training import loop, showcase
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*copying from a non-meta parameter")
+TINY = {
+    "corpus": "any[4]",
+    "backbone": "tiny",
+    "weights": "random",
+    "size": 32,
+    "grid": 2,
+    "min_count": 1,
+    "batch": 4,
+}
+TINY |= {
+    "width": 16,
+    "attention_width": 16,
+    "feedforward": 16,
+    "heads": 2,
+    "max_length": 5,
+    "epochs": 1,
+}
+TINY |= {"encoder_layers": 1, "decoder_layers": 1, "micro_batch": 2}
+
+
+def tiny(row):
+    return row.but(
+        **TINY,
+        encoder_width=min(row.model.encoder_width, 16),
+        start_from=row.start_from and tiny(row.start_from),
+    )
+
+
+@pytest.fixture
+def bench(scenes, tmp_path, monkeypatch):
+    monkeypatch.setattr(checkpoints, "pick_device", torch.device)
+    monkeypatch.setattr(showcase, "CASES", [showcase.ATTENDED])
+    with second_device() as device:
+        yield Bench(Sources(scenes), device, 0, tmp_path)
+
+
+def test_the_second_device_computes_and_refuses_as_a_gpu_does(bench):
+    there = torch.tensor([1.0, 2.0], device=bench.device)
+    assert (there * torch.tensor(2.0))[torch.tensor([1])].tolist() == [4]
+    assert there[[1, 0]].tolist() == [2, 1]
+    with pytest.raises(WrongDevice):
+        there + torch.ones(2)
+    with pytest.raises(WrongDevice):
+        torch.ones(2)[there.long() - 1]
+    with pytest.raises((RuntimeError, TypeError)):
+        there.numpy()
+
+
+@pytest.mark.parametrize("name", ["proposed", "partial-aes"])
+def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
+    def die_once(*arguments):
+        real(*arguments)
+        if arguments[-1].step == 1:
+            raise Killed
+
+    row, real = tiny(Lab("paper").row("captioning", name)).but(epochs=2), loop.save_state
+    with monkeypatch.context() as patch, pytest.raises(Killed):
+        patch.setattr(loop, "save_state", die_once)
+        measure_row(row, bench, name)
+    record = measure_row(row, bench, name)
+    assert [epoch["epoch"] for epoch in record["history"]] == [1, 2] and len(
+        record["captions"]
+    ) == 4
+
+
+@pytest.mark.parametrize(
+    ("victim", "cell"),
+    [
+        ("sat", {"goal": "say", "targets": "model"}),
+        ("fc-scst", {"goal": "add", "keyword": "ball", "follow": "beam"}),
+        ("att-scst", {"goal": "embed", "targets": "model", "keyword": "ball"}),
+        ("ort", {"goal": "scramble", "beam": 1}),
+        ("ort", {"goal": "hide", "beam": 1}),
+        ("sat", {"goal": "say", "targets": "model", "method": "margin", "survive": "sharing"}),
+    ],
+)
+def test_paper_2_trains_a_victim_and_attacks_it(bench, monkeypatch, victim, cell):
+    trained = tiny(Lab("paper").row("victims", f"coco-{victim}"))
+    monkeypatch.setattr(
+        attacking, "_target", lambda *_: ("a box", "a box")
+    )  # the scenes' captions are too long
+    if cell["goal"] == "hide":  # a word that this barely trained victim says
+        cell = cell | {
+            "keyword": max(
+                measure_row(trained.but(beam=1), bench, victim)["captions"].values()
+            ).split()[0]
+        }
+    plain = {
+        "corpus": "any",
+        "trained": trained,
+        "photos": 1,
+        "targets_each": 1,
+        "steps": 2,
+        "targets": "",
+        "keyword": "",
+    }
+    photos = measure_cell(
+        Lab("paper").row("attacks", "coco-add-att-scst-dog-beam").but(**plain | cell), bench, victim
+    )
+    assert photos["scores"]["count"] and photos["scores"]["l2"] > 0
