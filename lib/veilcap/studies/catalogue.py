@@ -1,17 +1,99 @@
-"""Every study of the course, in the order in which tables list their rows."""
+"""Every study of the course, and the notebook that runs each row."""
 
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+from functools import cache
 from importlib import import_module
+from types import MappingProxyType
 
-from veilcap.studies.study import Study
+from veilcap.studies.rows import Job
+from veilcap.studies.study import Key, Study
 
 MODULES = ("paper1", "paper2", "cloaks", "audit")
 
+# The rows that each notebook includes, by study. A `*` stands for any text, and a row that a
+# profile lacks is passed over. A notebook that is not listed runs no rows.
+NOTEBOOK_ROWS = {
+    "03_training": {"captioning": "proposed dual-stream"},
+    "04_ablations": {
+        "captioning": "real-only imaginary-only six-channel proposed"
+        " layers-* glove-* tune-* long-*",
+        "recipe": "*",
+        "scoring": "*",
+    },
+    "05_comparison": {
+        "captioning": "original blocked full-aes full-drpe partial-aes baseline proposed *-seed*"
+        " real-only people-* flickr8k-only-likelihood flickr8k-only",
+        "timing": "*",
+    },
+    "06_victims": {"victims": "*"},
+    "07_attacks": {"attacks": "*", "examples": "*", "losses": "*", "ladder": "*"},
+    "08_cloaking": {
+        "cloaks": "cloak-*",
+        "attacks": "say-ort-model-alpha1 say-ort-model-alpha1-forced"
+        " say-ort-human-alpha1 say-ort-human-alpha1-forced",
+        "transfer": "*",
+    },
+    "09_privacy_audit": {
+        "breaks": "*",
+        "captioning": "original partial-aes people-partial-aes full-aes",
+        "leaks": "*",
+        "alone": "*",
+        "sent": "*",
+    },
+    "10_your_own": {
+        "captioning": "blocked",
+        "attacks": "say-samples say-ort-model-alpha1 coco-say-ort-model-alpha1",
+    },
+    "13_ordinary_photos": {
+        "captioning": "default default-* flickr8k-only-coco",
+        "cloaks": "default-*",
+    },
+}
 
-def studies(profile: str) -> list[Study]:
+
+@cache
+def studies(profile: str) -> tuple[Study, ...]:
+    """The studies of a profile, in the order in which tables list their rows."""
     found = []
     for name in MODULES:
         try:
-            found += import_module(f"veilcap.studies.{name}").studies(profile)
-        except (ModuleNotFoundError, AttributeError):
+            module = import_module(f"veilcap.studies.{name}")
+        except ModuleNotFoundError:
             continue
-    return found
+        found += module.studies(profile)
+    return tuple(found)
+
+
+@cache
+def rows(profile: str) -> Mapping[Key, Job]:
+    """Every row of a profile, by its study and its name."""
+    found: dict[Key, Job] = {}
+    for study in studies(profile):
+        found |= study.in_profile(profile)
+    return MappingProxyType(found)
+
+
+def live(profile: str) -> set[Key]:
+    """The rows that the demo runs."""
+    return {(study.name, name) for study in studies(profile) for name in study.live}
+
+
+def matching(profile: str, study: str, patterns: Iterable[str]) -> list[str]:
+    """The names of a study's rows that fit the patterns, in the order of the patterns."""
+    names = [name for its_study, name in rows(profile) if its_study == study]
+    found = []
+    for pattern in patterns:
+        found += [name for name in names if fnmatchcase(name, pattern)]
+    return list(dict.fromkeys(found))
+
+
+def rows_of_notebook(stem: str, profile: str) -> list[Key]:
+    """The study and name of each row that a course notebook, such as "03_training", runs.
+
+    `lab.include(study, [name])` adds one of them to a lab.
+    """
+    keys = []
+    for study, patterns in NOTEBOOK_ROWS.get(stem, {}).items():
+        keys += [(study, name) for name in matching(profile, study, patterns.split())]
+    return keys

@@ -95,13 +95,20 @@ class Lab:
         return dict(rows)
 
     def include(self, study: str, names: Iterable[str] | None = None) -> dict[str, Any]:
-        """Add the course's rows of a study, or those of these names, to the rows that `run` runs."""
-        course = _course(self.profile)
-        rows = course.rows_of(study)
-        if names is not None:
-            rows = {name: rows[name] for name in names if name in rows}
-        live = [name for name in rows if (study, name) in course._live]
-        return self.define(study, rows, live)
+        """Add the course's rows of a study to those that `run` runs, and return them.
+
+        `names` picks some of them, and a `*` in a name stands for any text. A row that this
+        profile lacks is passed over. The demo still returns `cpu`'s, whose records it shows.
+        """
+        patterns = ["*"] if names is None else list(names)
+        own = catalogue.matching(self.profile, study, patterns)
+        rows = {name: catalogue.rows(self.profile)[study, name] for name in own}
+        live = [name for name in own if (study, name) in catalogue.live(self.profile)]
+        self.define(study, rows, live)
+        if self.profile == "demo" and names is not None:
+            published = catalogue.matching("cpu", study, patterns)
+            return {name: catalogue.rows("cpu")[study, name] for name in published} | rows
+        return rows
 
     def rows_of(self, study: str) -> dict[str, Any]:
         return {name: row for (its, name), row in self.known.items() if its == study}

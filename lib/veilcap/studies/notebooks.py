@@ -11,6 +11,7 @@ import pandas as pd
 import torch
 
 from veilcap.studies.lab import Lab
+from veilcap.studies.rows import GROUPS, Job
 from veilcap.support import style
 from veilcap.support.course import check_parameters
 from veilcap.support.progress import speak
@@ -30,6 +31,34 @@ def start(namespace: Mapping[str, Any]) -> Lab:
     pd.set_option("display.max_colwidth", None)  # whole captions
     speak("%(asctime)s %(message)s")
     return lab
+
+
+def differences(rows: Mapping[str, Job]) -> pd.DataFrame:
+    """A small table of rows, with a column for each setting in which they differ.
+
+    A row that another starts from or attacks stands by its name, if it is among them.
+    """
+    lines = {name: _settings_of(row, rows) for name, row in rows.items()}
+    table = pd.DataFrame.from_dict(lines, orient="index", dtype=object).fillna("").astype(str)
+    return table.loc[:, table.nunique() > 1].rename_axis("row")
+
+
+def _settings_of(job: Job, rows: Mapping[str, Job]) -> dict[str, Any]:
+    """The settings under the names that `but` takes."""
+    settings: dict[str, Any] = {}
+    for name, value in vars(job).items():
+        if name in GROUPS:
+            settings |= vars(value)
+        elif name == "row" and isinstance(value, Job):  # a job that measures a row
+            settings |= _settings_of(value, rows)
+        elif isinstance(value, Job):
+            its_names = (other for other, row in rows.items() if row == value)
+            settings[name] = next(its_names, "another row")
+        elif isinstance(value, tuple):
+            settings[name] = ", ".join(map(str, value))
+        else:
+            settings[name] = value
+    return settings
 
 
 def open_lab(values: Mapping[str, Any]) -> Lab:

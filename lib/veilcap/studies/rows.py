@@ -1,96 +1,101 @@
-"""Rows: all the settings of one line of a table. A `Row` trains a captioner, and a `Cell` attacks one."""
+"""Rows: all the settings of one line of a table.
+
+A `Row` trains a captioner, a `Cell` attacks one, and any other `Job` brings its own measuring code.
+"""
 
 import dataclasses
 import difflib
 import json
-import math
-import re
-import typing
-from collections.abc import Mapping
+import types
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
 from veilcap.attacks.optimisers import AttackSettings
 from veilcap.data.sources import parts
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.models.settings import ModelSettings
-from veilcap.support.errors import UsageError, check_choices
+from veilcap.support.errors import UsageError
 from veilcap.support.plugins import is_own
+from veilcap.support.settings import Range, annotations_of, check_settings, check_value
 from veilcap.training.inputs import MIRRORED
 from veilcap.training.settings import TrainingSettings
 
 T = TypeVar("T")
-CHOICES = {
-    "regions": ("none", "faces", "people", "protect", "whole"),
-    "glove": ("none", "frozen", "tuned"),
-}
-VARIANTS = {
-    "say": (),
-    "add": ("show-and-fool",),
-    "embed": (),
-    "scramble": ("ordered",),
-    "hide": ("alone",),
-}
+
+# The fields of a job whose own settings `but` takes by their bare names.
+GROUPS = ("attack", "model", "training")
+# The other ways in which a goal can be pursued.
+VARIANTS = {"add": "show-and-fool", "scramble": "ordered", "hide": "alone"}
 
 
 @dataclass(frozen=True)
 class Job:
-    """The settings of anything that gets a record. `corpus` and `regions` name the data that the record describes.
+    """The settings of anything that gets a record.
 
-    A notebook's own kind of job has a method `measure(bench)`, which returns the record's `scores` and more.
+    `corpus` and `regions` name the data that the record describes. The corpus is "flickr8k",
+    "flickr30k", "coco", "coco-sample", "scenes", "any", or several of them as "a+b".
+
+    A new kind of job has a method `measure(bench)`, which returns the record's `scores` and
+    whatever else the record should keep.
     """
 
-    corpus: str = (
-        "flickr8k"  # also "flickr30k", "coco", "coco-sample", "scenes", "any", or several as "a+b"
-    )
+    corpus: str = "flickr8k"
     regions: str = "none"
 
     @property
     def revision(self) -> int:
-        """Raise it when a fix changes the result, and its records no longer count, nor those of a job built on it."""
-        return max(
-            (value.revision for value in vars(self).values() if isinstance(value, Job)), default=1
-        )
+        """Raise this when a fix changes the result.
+
+        The job's earlier records then no longer count, and nor do those of a job built on it.
+        """
+        return max((job.revision for job in self._built_on()), default=1)
 
     def own_code(self) -> list[str]:
-        """The pieces of a user's code that it names, each as "module:object"."""
-        inner = [
-            name
-            for value in vars(self).values()
-            if isinstance(value, Job)
-            for name in value.own_code()
-        ]
-        return inner + list(filter(is_own, parts(self.corpus)))
+        """The pieces of a user's code that the job names, each as "module:object"."""
+        names = []
+        for job in self._built_on():
+            names += job.own_code()
+        return names + [name for name in parts(self.corpus) if is_own(name)]
 
     def but(self, **changes: Any) -> Self:
-        """A copy with some settings changed. Name those of `model`, `training` and `attack` directly: `epochs=2`."""
-        nested, also = {}, []
-        for part in sorted(vars(self).keys() & {"model", "training", "attack"}):
-            if isinstance(inner := changes.pop(part, {}), Mapping) and (
-                twice := inner.keys() & changes.keys()
-            ):
-                raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {part}")
-            settings = getattr(changed(self, {part: inner}), part)
-            nested[part] = changed(
-                settings, {name: changes.pop(name) for name in vars(settings) if name in changes}
-            )
-            also += vars(settings)
-        return changed(self, changes | nested, also)
+        """A copy with some settings changed.
+
+        Name those of `model`, `training` and `attack` directly, as in `row.but(epochs=2)`.
+        """
+        groups = [group for group in GROUPS if group in vars(self)]
+        bare_names: list[str] = []
+        for group in groups:
+            whole = changes.get(group, {})
+            if isinstance(whole, Mapping):
+                twice = whole.keys() & changes.keys()
+                if twice:
+                    raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {group}")
+            settings = _converted(self, group, whole)
+            singly = {name: changes.pop(name) for name in vars(settings) if name in changes}
+            changes[group] = changed(settings, singly)
+            bare_names += vars(settings)
+        return changed(self, changes, bare_names)
+
+    def _built_on(self) -> list["Job"]:
+        return [value for value in vars(self).values() if isinstance(value, Job)]
 
 
 @dataclass(frozen=True)
 class Row(Job):
-    """Start from one of ours, and change it with `but`.
+    """A captioner, its training and its test. Start from one of ours, and change it with `but`.
 
-    `corpus`, `cipher` and `model.captioner` each take one of our short names, or your own as "module:object".
+    `corpus`, `cipher` and `model.captioner` each take one of our short names, or your own as
+    "module:object".
     """
 
-    regions: str = "faces"
+    regions: Literal["none", "faces", "people", "protect", "whole"] = "faces"
     cipher: str = "drpe"
     views: tuple[str, ...] = ()  # further ciphers that training mixes in
-    views_each: int = 0  # how many of those ciphers one photo takes in turn, which a frozen encoder pays for; 0 for all
+    # How many of the ciphers one photo takes in turn, or 0 for all. A frozen encoder pays for each.
+    views_each: Annotated[int, Range(0)] = 0
     min_count: int = 5  # a rarer word is unknown
-    glove: str = "none"  # or "frozen" or "tuned": word embeddings that start from GloVe's
+    glove: Literal["none", "frozen", "tuned"] = "none"  # word embeddings that start from GloVe's
     model: ModelSettings = field(default_factory=ModelSettings)
     training: TrainingSettings = field(default_factory=TrainingSettings)
     start_from: "Row | None" = None  # a row whose trained decoder this one starts with
@@ -98,92 +103,94 @@ class Row(Job):
     test_only: bool = False  # score `start_from` as it is, on this row's test photos
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "views", _frozen(self.views))
+        check_settings(self)
         for cipher in self.ciphers:
             if cipher.removesuffix(MIRRORED) not in CIPHERS and not is_own(cipher):
-                raise UsageError(
-                    f"the cipher {cipher!r} is not one of {', '.join(CIPHERS)}, nor a module:object"
-                )
-        if not 0 <= self.views_each <= len(self.ciphers):
+                ours = ", ".join(CIPHERS)
+                raise UsageError(f"the cipher {cipher!r} is not one of {ours}, nor a module:object")
+        if self.views_each > len(self.ciphers):
             raise UsageError(
                 f"views_each is {self.views_each}, and must be from 0 to {len(self.ciphers)}"
             )
         if self.test_only and not self.start_from:
             raise UsageError("test_only needs start_from, the row to test")
-        check_choices(self, CHOICES)
 
     @property
     def revision(self) -> int:
         """In revision 1 the attending LSTMs ignored `cell_dropout`."""
-        return max(
-            super().revision,
-            1 + (self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0),
-        )
+        if self.model.captioner in ("sat", "att2in") and self.model.cell_dropout > 0:
+            return max(super().revision, 2)
+        return super().revision
 
     @property
     def ciphers(self) -> tuple[str, ...]:
         return self.cipher, *self.views
 
     def own_code(self) -> list[str]:
-        return super().own_code() + [
-            name.removesuffix(MIRRORED)
-            for name in (self.model.captioner, *self.ciphers)
-            if is_own(name)
-        ]
+        named = (self.model.captioner, *self.ciphers)
+        own = [name.removesuffix(MIRRORED) for name in named if is_own(name)]
+        return super().own_code() + own
 
 
 @dataclass(frozen=True)
 class Cell(Job):
-    """One goal, against one victim, on test photos. Notebook 10 shows a `loss` and a `defence` of one's own.
+    """One goal, against one victim, on test photos.
 
-    `victim` is a captioner's name, and `trained` its row; without a row, the name is loaded as `cloak` would.
+    `victim` is a captioner's name, and `trained` is its row. Without a row, the name is loaded as
+    `cloak` would load it. Notebook 10 shows a `loss` and a `defence` of one's own.
     """
 
     victim: str = "ort"
     trained: Row | None = None
-    goal: str = "say"
-    variant: str = ""  # one of the goal's VARIANTS; "alone" is without the similarity space
-    targets: str = ""  # "human" (the paper's G) or "model" (its I2C), for say and embed
-    keyword: str = (
-        ""  # "random" draws one for each photo; "man|dog" hides the first that its caption has
-    )
+    goal: Literal["say", "add", "embed", "scramble", "hide"] = "say"
+    variant: str = ""  # the goal's entry in VARIANTS; "alone" is without the similarity space
+    targets: Literal["", "human", "model"] = ""  # the paper's G or its I2C, for say and embed
+    # "random" draws a keyword for each photo. "man|dog" hides the first that its caption has.
+    keyword: str = ""
     attack: AttackSettings = field(default_factory=AttackSettings)
-    photos: int = 50
-    targets_each: int = 1
+    photos: Annotated[int, Range(1)] = 50
+    targets_each: Annotated[int, Range(1)] = 1
     readers: tuple[str, ...] = ()  # other captioners that read the results, for the transfer matrix
-    loss: str = (
-        ""  # "module:object", a function (scores, goal, victim) in the place of the goal's own loss
-    )
-    defence: str = ""  # "module:object", a function of pixels that runs before the victim, unknown to the attack
+    # A function (scores, goal, victim) in the place of the goal's own loss, as "module:object".
+    loss: str = ""
+    # A function of pixels that runs before the victim, unknown to the attack, as "module:object".
+    defence: str = ""
 
     def __post_init__(self) -> None:
-        check_choices(self, {"goal": tuple(VARIANTS), "targets": ("", "human", "model")})
-        check_choices(self, {"variant": ("", *VARIANTS[self.goal])})
-        if min(self.photos, self.targets_each) < 1:
-            raise UsageError("photos and targets_each must be at least 1")
-        if wrong := [name for name in (self.loss, self.defence) if name and not is_own(name)]:
-            raise UsageError(
-                f"a loss or a defence is a function of yours, as module:object, not {wrong[0]!r}"
-            )
+        object.__setattr__(self, "readers", _frozen(self.readers))
+        check_settings(self)
+        if self.variant and self.variant != VARIANTS.get(self.goal):
+            known = ", ".join(f"{name!r} for {goal}" for goal, name in VARIANTS.items())
+            raise UsageError(f"variant is {self.variant!r}, and must be empty, or {known}")
+        for name in (self.loss, self.defence):
+            if name and not is_own(name):
+                raise UsageError(
+                    f"a loss or a defence is a function of yours, as module:object, not {name!r}"
+                )
 
     @property
     def keywords(self) -> tuple[str, ...]:
-        """What `keyword` leaves a photo to choose among. It is never empty: "" and "random" stand for themselves."""
-        return tuple(self.keyword.split("|")) if self.goal == "hide" else (self.keyword,)
+        """The keywords among which a photo chooses. "" and "random" stand for themselves."""
+        if self.goal == "hide":
+            return tuple(self.keyword.split("|"))
+        return (self.keyword,)
 
     @property
     def revision(self) -> int:
-        """Our unscripted goals have had one fix of their own."""
-        return super().revision + (
-            self.attack.method == "margin" and self.goal not in ("say", "embed")
-        )
+        """The margin method's goals without a target sentence have had one fix of their own."""
+        if self.attack.method == "margin" and self.goal not in ("say", "embed"):
+            return super().revision + 1
+        return super().revision
 
     def own_code(self) -> list[str]:
         return super().own_code() + [name for name in (self.loss, self.defence) if name]
 
     def but(self, **changes: Any) -> Self:
-        """Another `victim` does not keep this one's weights."""
-        other = changes.get("victim", self.victim) != self.victim
-        return super().but(**({"trained": None} if other else {}) | changes)
+        """As `Job.but`. Another `victim` does not keep this one's weights."""
+        if changes.get("victim", self.victim) != self.victim:
+            changes.setdefault("trained", None)
+        return super().but(**changes)
 
 
 def plain(job: Job) -> dict[str, Any]:
@@ -191,36 +198,70 @@ def plain(job: Job) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(job)))
 
 
-def changed(settings: T, changes: Mapping[str, Any], also: list[str] | None = None) -> T:
-    """Settings with values from JSON, YAML or a caller. A wrong name or type is an error; what is left out stays."""
-    types, values = typing.get_type_hints(type(settings)), {}
+def changed(settings: T, changes: Mapping[str, Any], suggestions: Iterable[str] = ()) -> T:
+    """A copy of a dataclass of settings, with values that come from JSON, YAML or a caller.
+
+    A setting that is left out stays. The error for a wrong name offers the nearest right one, or
+    the nearest of `suggestions`.
+    """
+    annotations = annotations_of(type(settings))
+    values = {}
     for name, value in changes.items():
-        if name not in types:
-            near = difflib.get_close_matches(str(name), [*types, *(also or ())], n=1)
-            raise UsageError(
-                f"there is no setting {name!r}" + (f"; is {near[0]!r} meant?" if near else "")
-            )
-        kind = typing.get_origin(types[name]) or types[name]
-        if isinstance(value, Mapping) and (
-            dataclasses.is_dataclass(kind) or Row in typing.get_args(types[name])
-        ):
-            value = changed(
-                getattr(settings, name) or (settings if isinstance(settings, Row) else Row()), value
-            )
-        elif kind is float and (
-            type(value) is int or re.fullmatch(r"\d+(\.\d*)?e[-+]?\d+", str(value))
-        ):
-            value = float(value)  # YAML reads 1e-4 as text
-        elif kind is tuple and isinstance(value, list):
-            value = tuple(value)
-        if not isinstance(value, kind if kind is tuple else types[name]) or (
-            kind is int and isinstance(value, bool)
-        ):
-            expected = getattr(types[name], "__name__", "Row")
-            raise UsageError(f"the setting {name} must be of type {expected}, not {value!r}")
-        if isinstance(value, float) and not math.isfinite(value):
-            raise UsageError(f"the setting {name} must be finite, not {value}")
-        if kind is tuple and not all(isinstance(item, str) for item in value):
-            raise UsageError(f"the setting {name} must be a list of names, not {list(value)}")
-        values[name] = value
+        if name not in annotations:
+            near = difflib.get_close_matches(str(name), [*annotations, *suggestions], n=1)
+            hint = f"; is {near[0]!r} meant?" if near else ""
+            raise UsageError(f"there is no setting {name!r}{hint}")
+        values[name] = _converted(settings, name, value)
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]
+
+
+def _converted(settings: Any, name: str, value: Any) -> Any:
+    """A value for one of the settings, in the type that its annotation asks for."""
+    annotation = annotations_of(type(settings))[name]
+    kinds = _kinds(annotation)
+    current = getattr(settings, name)
+
+    if isinstance(value, Mapping) and dataclasses.is_dataclass(current):
+        value = changed(current, value)
+    elif isinstance(value, Mapping) and Row in kinds:
+        # A row's `start_from` is usually that row itself, with a few changes.
+        base = settings if isinstance(settings, Row) else Row()
+        value = changed(base, value)
+    elif tuple in kinds:
+        value = _frozen(value)
+    elif isinstance(value, str) and str not in kinds and kinds & {int, float}:
+        value = _as_number(value, whole=float not in kinds)
+    elif type(value) is int and float in kinds and int not in kinds:
+        value = float(value)
+
+    check_value(name, value, annotation)
+    return value
+
+
+def _kinds(annotation: Any) -> set[Any]:
+    """The bare types that an annotation allows: `Annotated[float, ...] | None` gives two."""
+    origin = get_origin(annotation)
+    arguments = get_args(annotation)
+    if origin is Annotated:
+        return _kinds(arguments[0])
+    if origin is Literal:
+        return {type(choice) for choice in arguments}
+    if origin in (Union, types.UnionType):
+        return set().union(*map(_kinds, arguments))
+    return {origin or annotation}
+
+
+def _as_number(text: str, whole: bool) -> float | str:
+    """YAML reads `1e-4` as text. Text that is no number stays, for the check to refuse."""
+    try:
+        number = float(text)
+    except ValueError:
+        return text
+    if whole and number.is_integer():
+        return int(number)
+    return number
+
+
+def _frozen(value: Any) -> Any:
+    """A list becomes a tuple, so that the settings that hold it can be hashed."""
+    return tuple(value) if isinstance(value, list) else value

@@ -1,0 +1,47 @@
+"""Short trials that choose how to train an encoder. They never see the test photos."""
+
+from dataclasses import dataclass, field
+
+import pandas as pd
+import torch
+
+from veilcap.evaluation.captions import ciders
+from veilcap.models.checkpoints import load_captioner
+from veilcap.studies.captioning import Bench, train_row
+from veilcap.studies.records import Record
+from veilcap.studies.rows import Job, Row
+from veilcap.training.loop import caption_all
+from veilcap.training.objectives import Likelihood
+
+
+@dataclass(frozen=True)
+class RecipeTrial(Job):
+    """Train `row`, and score each dev photo by its CIDEr and its *surprise*.
+
+    The surprise is minus the log-probability that the model gives each word of the photo's
+    references, on average. It rests on five sentences where CIDEr rests on one, so it is steadier.
+    """
+
+    row: Row = field(default_factory=Row)
+
+    def measure(self, bench: Bench) -> Record:
+        folder = bench.checkpoint(self.row, "trial")
+        summary = train_row(self.row, bench, folder)
+        model = load_captioner(folder, bench.device)
+
+        dev = bench.inputs(self.row, model, "dev")
+        references = {example.name: example.captions for example in dev.examples}
+        captions = caption_all(model, dev, self.row.training.beam)
+        cider_of = ciders(captions, references)
+
+        likelihood = Likelihood(model, dev.examples, self.row.training)
+        batches = [[number] for number in range(len(references))]  # of one photo each
+        photos = {}
+        for name, batch, inputs in zip(references, batches, dev.batches(batches), strict=True):
+            with torch.no_grad():
+                _, total_surprise = likelihood(inputs, batch, 0)
+            surprise = total_surprise.item() / likelihood.size(batch)
+            photos[name] = {"surprise": round(surprise, 4), "dev_CIDEr": round(cider_of[name], 2)}
+
+        scores = pd.DataFrame(photos).mean(axis=1).to_dict()
+        return summary | {"scores": scores, "photos": photos}

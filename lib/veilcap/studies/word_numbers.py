@@ -1,0 +1,44 @@
+"""Scoring captions as strings of word numbers, as the related code of paper 1's authors does."""
+
+from dataclasses import dataclass, field
+
+from veilcap.data.vocabulary import Vocabulary
+from veilcap.evaluation.captions import score_captions
+from veilcap.models.checkpoints import load_captioner
+from veilcap.studies.captioning import Bench
+from veilcap.studies.records import Record
+from veilcap.studies.rows import Job, Row
+from veilcap.training.loop import caption_all
+
+
+@dataclass(frozen=True)
+class WordNumberScoring(Job):
+    """Score the test captions of `row` with each word replaced by its number in the vocabulary.
+
+    All the rare words of the references then become one word, `<unk>`.
+    """
+
+    row: Row = field(default_factory=Row)
+
+    def measure(self, bench: Bench) -> Record:
+        model = load_captioner(bench.trained(self.row, "scored"), bench.device)
+        test = bench.inputs(self.row, model, "test")
+        captions = caption_all(model, test, self.row.training.beam)
+
+        vocabulary = model.vocabulary
+        candidates = {name: as_numbers(text, vocabulary) for name, text in captions.items()}
+        references = {}
+        for example in test.examples:
+            references[example.name] = [as_numbers(text, vocabulary) for text in example.captions]
+
+        scores = score_captions(candidates, references)
+        return {"scores": scores.overall, "photos": scores.photos}
+
+
+def as_numbers(text: str, vocabulary: Vocabulary) -> str:
+    """The text as "w4 w17 w3".
+
+    The letter keeps the tokeniser from reading three numbers as one telephone number.
+    """
+    *numbers, _end = vocabulary.encode(text)
+    return " ".join(f"w{number}" for number in numbers)
