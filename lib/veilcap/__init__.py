@@ -20,11 +20,13 @@ from veilcap.support.errors import (
 if TYPE_CHECKING:
     from veilcap.commands.caption import caption
     from veilcap.commands.cloak import cloak
+    from veilcap.commands.fetch import fetch
     from veilcap.commands.figures import figures
     from veilcap.commands.protect import detect, keygen, protect, recipient, reveal
+    from veilcap.commands.publish import publish
     from veilcap.commands.run import run
     from veilcap.commands.score import score
-    from veilcap.commands.train import fetch, publish, train
+    from veilcap.commands.train import train
     from veilcap.models.checkpoints import load_captioner
     from veilcap.regions.boxes import Box
     from veilcap.report.results import results
@@ -41,7 +43,9 @@ COMMANDS = {  # each module's, in the order of `veilcap --help`
     "commands.score": ["score"],
     "commands.run": ["run"],
     "commands.figures": ["figures"],
-    "commands.train": ["train", "publish", "fetch"],
+    "commands.train": ["train"],
+    "commands.publish": ["publish"],
+    "commands.fetch": ["fetch"],
 }
 _HOMES = COMMANDS | {
     "models.checkpoints": ["load_captioner"],
