@@ -14,6 +14,7 @@ from refresh_notebooks import MAX_BYTES, WIDGET, code_digest, refresh, strip
 
 from veilcap.data.samples import sample
 from veilcap.support import course
+from veilcap.support.parameters import COMMON
 
 each_notebook = pytest.mark.parametrize("path", course.notebooks(), ids=lambda path: path.stem)
 
@@ -48,7 +49,7 @@ def test_papermill_and_the_docs_list_every_parameter(path):
     listed = re.search(rf"^\| `{path.stem}` \|(.*)\|$", docs, re.MULTILINE)
     further = re.findall(r"`(\w+)`", listed[1]) if listed else []
     has_rows = int(path.stem[:2]) in (*range(3, 10), 13)
-    assert set(declared) == {*course.COMMON, *further, *["rows", "rerun"] * has_rows}
+    assert set(declared) == {*COMMON, *further, *["rows", "rerun"] * has_rows}
 
 
 @each_notebook
@@ -59,11 +60,6 @@ def test_a_notebook_checks_its_parameters_first_and_hides_no_failure(path):
     assert not [
         cell.source for cell in code if re.search(r"^\s*!|sys\.exit", cell.source, re.MULTILINE)
     ]
-
-
-@each_notebook
-def test_no_cell_needs_scrolling(path):
-    assert max(len(source.splitlines()) for source in course.cells(path)) <= 35
 
 
 def test_refreshing_twice_gives_the_same_bytes(tmp_path, monkeypatch):

@@ -12,6 +12,7 @@ from PIL import Image
 from typer import Option
 
 from veilcap.support import course
+from veilcap.support.code_cells import code_cells
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike, write_bytes
 
@@ -123,7 +124,7 @@ def _names() -> dict[str, Path]:
     """Each name that a cell gives to `lab.exhibit`, with the first notebook that does."""
     found: dict[str, Path] = {}
     for path in course.notebooks():
-        for name in re.findall(r'exhibit\(\s*"([\w-]+)"', "".join(course.cells(path, ["figures"]))):
+        for name in re.findall(r'exhibit\(\s*"([\w-]+)"', "".join(cell.source for cell in code_cells(path, ["figures"]))):
             found.setdefault(name, path)
     return found
 

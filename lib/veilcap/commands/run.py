@@ -16,6 +16,7 @@ from typer import Argument, Option
 
 from veilcap.commands.flags import Device, Seed
 from veilcap.support import course
+from veilcap.support.code_cells import code_cells
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike, Paths, as_paths, read_json, write_json
 from veilcap.support.progress import log
@@ -74,7 +75,7 @@ def run(
             source
             for path in paths
             if path not in course.notebooks()
-            for source in course.cells(path)
+            for source in [cell.source for cell in code_cells(path)]
         )
         planned.check_rows(
             also=[name for name in wanted if (name.rpartition("/")[2] or name) in untagged]

@@ -1,4 +1,4 @@
-"""What the library raises and warns with. Each message is one line that names the file and the cause."""
+"""What the library raises and warns with. A message is one line, with the file and the cause."""
 
 from collections.abc import Mapping, Sequence
 from numbers import Integral
@@ -11,7 +11,7 @@ class VeilcapError(Exception):
 
 
 class UsageError(VeilcapError, ValueError):
-    """The call itself is wrong, whatever the files hold. A command that meets one exits with status 2."""
+    """The call itself is wrong, whatever the files hold. A command then exits with status 2."""
 
 
 class AlreadyExists(VeilcapError):
@@ -44,7 +44,8 @@ class VeilcapWarning(UserWarning):
 
 def cause(error: Exception) -> str:
     """Another library's error, in one line."""
-    return str(error).strip().partition("\n")[0] or type(error).__name__
+    first_line = str(error).strip().partition("\n")[0]
+    return first_line or type(error).__name__
 
 
 def check_format(name: object, found: int, known: int) -> None:
@@ -62,7 +63,8 @@ def check_limits(**given: object) -> None:
             isinstance(value, Integral) and 1 <= int(value) <= LIMITS[name]
         ):
             raise UsageError(
-                f"{name} is {value!r}, and must be a whole number, at least 1 and at most {LIMITS[name]}"
+                f"{name} is {value!r}, and must be a whole number, "
+                f"at least 1 and at most {LIMITS[name]}"
             )
 
 

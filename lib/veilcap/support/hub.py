@@ -1,4 +1,4 @@
-"""Pretrained models from the Hugging Face hub. One that was fetched before is used without asking the network."""
+"""Pretrained models from the Hugging Face hub. One that was fetched before needs no network."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -6,10 +6,8 @@ from pathlib import Path
 
 from veilcap.support.errors import VeilcapError, cause
 
-IMAGENET = (
-    (0.485, 0.456, 0.406),
-    (0.229, 0.224, 0.225),
-)  # the colours' means and deviations that most of them expect
+# The means and the deviations of red, green and blue that most of these models expect.
+IMAGENET = ((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
 # A checkpoint leaves its frozen backbone out, so that backbone must never change.
 COMMITS = {
     "timm/resnet18.a1_in1k": "491b427b45c94c7fb0e78b5474cc919aff584bbf",
@@ -25,32 +23,36 @@ COMMITS = {
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """While `transformers` loads a model: no bar, and no list of the weights that the model leaves unused."""
+    """While `transformers` loads a model, show no bar and no list of the weights left unused."""
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    had_bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     try:
         yield
     finally:
         logging.set_verbosity(verbosity)
-        if bars:
+        if had_bars:
             logging.enable_progress_bar()
 
 
 def hub_folder(repository: str, files: Sequence[str]) -> Path:
     """The folder that holds these files of the repository."""
+    paths = [_hub_file(repository, name) for name in files]
+    return paths[-1].parent
+
+
+def _hub_file(repository: str, name: str) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
 
-    for name in files:
-        path = try_to_load_from_cache(repository, name, revision=COMMITS.get(repository))
-        if not isinstance(path, str):
-            try:
-                path = hf_hub_download(repository, name, revision=COMMITS.get(repository))
-            except (
-                Exception
-            ) as error:  # the hub's client raises its own errors and those of its HTTP library
-                failed = f"{repository}: could not fetch {name} from the Hugging Face hub"
-                raise VeilcapError(f"{failed}: {cause(error)}") from error
-    return Path(str(path)).parent
+    commit = COMMITS.get(repository)
+    cached = try_to_load_from_cache(repository, name, revision=commit)
+    if isinstance(cached, str):
+        return Path(cached)
+    try:
+        return Path(hf_hub_download(repository, name, revision=commit))
+    except Exception as error:  # the client raises its own errors and those of its HTTP library
+        failed = f"{repository}: could not fetch {name} from the Hugging Face hub"
+        raise VeilcapError(f"{failed}: {cause(error)}") from error

@@ -1,4 +1,7 @@
-"""A user's own cipher, captioner or corpus, named as "module:object"."""
+"""A user's own cipher, captioner or corpus, named as "module:object".
+
+A record holds a digest of such code, so that it stops counting when the code changes.
+"""
 
 import dis
 import hashlib
@@ -10,7 +13,7 @@ import sys
 import time
 from pathlib import Path
 from pickle import PickleError
-from types import CodeType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import torch
@@ -18,13 +21,12 @@ import torch
 from veilcap.support.errors import UsageError
 
 _STARTED = time.time()
-_SOURCES: dict[
-    ModuleType, tuple[object, bytes]
-] = {}  # with the module's spec, which is new at each reload
-_TOOLS = (
-    "veilcap.studies.lab",
-    "veilcap.data.sources",
-)  # their objects change as they work, and decide no result
+# Each module's source when it was loaded, with the module's spec, which is new at each reload.
+_SOURCES: dict[ModuleType, tuple[object, bytes]] = {}
+# The objects of these modules change as they work, and decide no result.
+_IGNORED_MODULES = ("veilcap.studies.lab", "veilcap.data.sources")
+# Python adds these to a class, and they say nothing of what it does.
+_IGNORED_MEMBERS = ("__firstlineno__", "__slotnames__")
 
 
 def is_own(name: str) -> bool:
@@ -32,9 +34,10 @@ def is_own(name: str) -> bool:
 
 
 def resolve(name: str) -> Any:
-    """The named object. The working folder is searched last, as a script beside the module would expect it to be."""
-    if str(Path.cwd()) not in sys.path:
-        sys.path.append(str(Path.cwd()))
+    """The named object. The working folder is searched too, after the installed packages."""
+    working_folder = str(Path.cwd())
+    if working_folder not in sys.path:
+        sys.path.append(working_folder)
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
@@ -42,78 +45,99 @@ def resolve(name: str) -> Any:
 
 
 def code_digest(name: str) -> str:
-    """Changes when the object's code does: its module's file or, in a notebook, the code and values that it uses.
+    """A digest of the object's module or, in a notebook, of the code and values that it uses.
 
     Code that either of them imports is known only by its name.
     """
-    thing, module = resolve(name), sys.modules[name.partition(":")[0]]
-    content = (
-        _loaded(module) if getattr(module, "__file__", None) else repr(_outline(thing, {})).encode()
-    )
+    thing = resolve(name)
+    module = sys.modules[name.partition(":")[0]]
+    if getattr(module, "__file__", None):
+        content = _running_source(module)
+    else:
+        outline = _outline(thing, seen={})
+        content = repr(outline).encode()
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-def _loaded(module: ModuleType) -> bytes:
-    """The source that the module is running, which an edit since its import does not change until it is reloaded."""
+def _running_source(module: ModuleType) -> bytes:
+    """The source that the module is running. An edit does not change that until it is reloaded."""
+    if module in _SOURCES:
+        spec, source = _SOURCES[module]
+        if spec is module.__spec__:
+            return source
+
     path = Path(module.__file__ or "")
-    if module not in _SOURCES or _SOURCES[module][0] is not module.__spec__:
-        if (
-            path.stat().st_mtime > _STARTED and module.__name__ != "__main__"
-        ):  # it may be newer than the import
-            importlib.reload(module)
-        _SOURCES[module] = module.__spec__, path.read_bytes()
-    return _SOURCES[module][1]
+    may_be_newer_than_import = path.stat().st_mtime > _STARTED
+    if may_be_newer_than_import and module.__name__ != "__main__":
+        importlib.reload(module)
+    source = path.read_bytes()
+    _SOURCES[module] = (module.__spec__, source)
+    return source
 
 
 def _outline(thing: Any, seen: dict[int, Any]) -> Any:
+    """Any object as nested lists of plain values, whose `repr` is the same in every process."""
     if isinstance(thing, str | bytes | int | float | complex | None):
         return thing
     if isinstance(thing, tuple | list):
         return [_outline(part, seen) for part in thing]
     if isinstance(thing, dict | set | frozenset):
-        return sorted(
-            repr(_outline(part, seen))
-            for part in (thing.items() if isinstance(thing, dict) else thing)
-        )
+        parts = thing.items() if isinstance(thing, dict) else thing
+        return sorted(repr(_outline(part, seen)) for part in parts)
     if isinstance(thing, CodeType):
         return [thing.co_code, thing.co_names, _outline(thing.co_consts, seen)]
     if isinstance(thing, ModuleType):
         return thing.__name__
     if isinstance(thing, torch.Tensor):
-        values = (thing.float() if thing.dtype == torch.bfloat16 else thing).numpy(force=True)
-        return [str(thing.dtype), values.shape, hashlib.sha256(values.tobytes()).hexdigest()]
-    thing = inspect.unwrap(getattr(thing, "fget", thing))
-    if id(thing) in seen or type(thing).__module__ in _TOOLS:
+        return _outline_tensor(thing)
+
+    thing = getattr(thing, "fget", thing)  # a property's function
+    thing = inspect.unwrap(thing)  # what a decorator wraps
+    if id(thing) in seen or type(thing).__module__ in _IGNORED_MODULES:
         return None
     seen[id(thing)] = thing  # held, so that nothing else can take its id
+
     if not (inspect.isclass(thing) or inspect.isfunction(thing)):
-        try:
-            state = thing.__reduce_ex__(4)  # what a copy of it would be made from
-        except (TypeError, ValueError, RuntimeError, PickleError):
-            state = repr(thing) if isinstance(thing, re.Pattern) else type(thing)
-        return _outline(state, seen)
+        return _outline(_instance_state(thing), seen)
     if thing.__module__ != "__main__":
         return thing.__qualname__
     if inspect.isfunction(thing):
-        used = [thing.__globals__.get(name) for name in _globals(thing.__code__)]
-        closure = [cell.cell_contents for cell in thing.__closure__ or ()]
-        return _outline(
-            [thing.__code__, thing.__defaults__, thing.__kwdefaults__, used, closure], seen
-        )
-    members = {
-        name: part
-        for name, part in vars(thing).items()
-        if name not in ("__firstlineno__", "__slotnames__")
-    }
+        return _outline(_function_parts(thing), seen)
+    members = {name: part for name, part in vars(thing).items() if name not in _IGNORED_MEMBERS}
     return _outline([members, thing.__bases__], seen)
 
 
-def _globals(code: CodeType) -> list[str]:
-    names = [
-        step.argval
-        for step in dis.get_instructions(code)
-        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")
-    ]
-    return names + [
-        name for inner in code.co_consts if isinstance(inner, CodeType) for name in _globals(inner)
-    ]
+def _outline_tensor(tensor: torch.Tensor) -> list[Any]:
+    dtype = tensor.dtype
+    if dtype == torch.bfloat16:  # which NumPy lacks
+        tensor = tensor.float()
+    values = tensor.numpy(force=True)
+    return [str(dtype), values.shape, hashlib.sha256(values.tobytes()).hexdigest()]
+
+
+def _instance_state(thing: Any) -> Any:
+    """What a copy of the object would be made from, or its type if it cannot be copied."""
+    try:
+        return thing.__reduce_ex__(4)
+    except (TypeError, ValueError, RuntimeError, PickleError):
+        return repr(thing) if isinstance(thing, re.Pattern) else type(thing)
+
+
+def _function_parts(function: FunctionType) -> list[Any]:
+    """The function's code, and every value that the code can reach."""
+    code = function.__code__
+    used = [function.__globals__.get(name) for name in _global_names(code)]
+    enclosed = [cell.cell_contents for cell in function.__closure__ or ()]
+    return [code, function.__defaults__, function.__kwdefaults__, used, enclosed]
+
+
+def _global_names(code: CodeType) -> list[str]:
+    """The global names that the code reads, and then those that its inner functions read."""
+    names = []
+    for instruction in dis.get_instructions(code):
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            names.append(instruction.argval)
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            names += _global_names(constant)
+    return names

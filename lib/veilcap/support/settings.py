@@ -25,6 +25,7 @@ _IN_WORDS = {
     int: "a whole number",
     float: "a finite number",
     str: "text",
+    Any: "anything",
     types.NoneType: "None",
 }
 
@@ -44,7 +45,8 @@ class Range:
 
 def check_settings(settings: Any) -> None:
     """Hold each field of a dataclass to its annotation."""
-    for name, annotation in annotations_of(type(settings)).items():
+    kind: type = type(settings)
+    for name, annotation in annotations_of(kind).items():
         check_value(name, getattr(settings, name), annotation)
 
 

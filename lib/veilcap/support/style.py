@@ -5,30 +5,40 @@ from pathlib import Path
 import matplotlib.style
 
 SHEET = Path(__file__).with_name("veilcap.mplstyle")
-BLUE, RED, GREEN, PINK, ORANGE, SKY = (
-    "#0072B2",
-    "#D55E00",
-    "#009E73",
-    "#CC79A7",
-    "#E69F00",
-    "#56B4E9",
-)
-BLACK, GREY = "#000000", "#777777"
-_METHODS = {
+
+# Okabe and Ito's colours, which colour-blind readers can tell apart.
+BLUE = "#0072B2"
+RED = "#D55E00"
+GREEN = "#009E73"
+PINK = "#CC79A7"
+ORANGE = "#E69F00"
+SKY = "#56B4E9"
+BLACK = "#000000"
+GREY = "#777777"
+
+# A row gets the colour of the first of these that its name holds.
+_METHOD_COLOURS = {
     "original": BLACK,
     "blocked": ORANGE,
     "partial-aes": GREEN,
     "full-aes": GREEN,
-    **dict.fromkeys(
-        ("real-only", "imaginary-only", "six-channel", "long-none"), SKY
-    ),  # with a lesser encoder
-    **dict.fromkeys(("baseline", "long-newer"), PINK),
+    # DRPE with a lesser encoder
+    "real-only": SKY,
+    "imaginary-only": SKY,
+    "six-channel": SKY,
+    "long-none": SKY,
+    # Other models, and DRPE over the whole photo
+    "baseline": PINK,
+    "long-newer": PINK,
     "full-drpe": RED,
+    # The proposed method, also with one setting changed
     "proposed": BLUE,
     "dual-stream": BLUE,
-    **dict.fromkeys(
-        ("layers", "glove", "tune", "long"), BLUE
-    ),  # the proposed method with one setting changed
+    "layers": BLUE,
+    "glove": BLUE,
+    "tune": BLUE,
+    "long": BLUE,
+    # The victims
     "sat": ORANGE,
     "fc": PINK,
     "att": GREEN,
@@ -38,7 +48,10 @@ _METHODS = {
 
 def colour(row: str) -> str:
     """The colour of the method or victim that a row's name holds. A user's own row is grey."""
-    return next((_METHODS[name] for name in _METHODS if f"-{name}-" in f"-{row}-"), GREY)
+    for method, shade in _METHOD_COLOURS.items():
+        if f"-{method}-" in f"-{row}-":
+            return shade
+    return GREY
 
 
 def use() -> None:
