@@ -1,6 +1,7 @@
-"""What happens to a perturbation between the optimiser and the victim: scaling up, 8 bits, JPEG, resizing.
+"""What happens to a perturbation on its way to the victim: scaling up, 8 bits, resizing, JPEG.
 
-Going forward, each of these is really done. Going backward, a smooth likeness of it stands in.
+None of these has a useful gradient, so each is a straight-through estimator. Going forward it is
+really done, and going backward a smooth likeness of it stands in.
 """
 
 import io
@@ -16,78 +17,109 @@ from torch import Tensor
 from veilcap.models.encoder import photo_image, resize, to_image
 from veilcap.photos import Photo, encode_jpeg, read_photo
 
-LUMA = (0.299, 0.587, 0.114)
+LUMA = (0.299, 0.587, 0.114)  # the shares of red, green and blue in a pixel's brightness
+JPEG_LIMIT = 65_500  # the longest side that the format can hold
+WEBP_LIMIT = 16_383
 
 
 @dataclass(frozen=True)
 class Channel:
-    """A way of sharing a picture: rescaled by `scale`, to at most `longest` pixels, then coded if `quality`."""
+    """A way of sharing a picture.
+
+    It is rescaled by `scale`, to at most `longest` pixels, and then coded if there is a `quality`.
+    """
 
     quality: int = 0
     scale: float = 1.0
-    longest: int = 65_500  # JPEG's own limit
+    longest: int = JPEG_LIMIT
     codec: str = "JPEG"
     resample: Image.Resampling = Image.Resampling.BICUBIC
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
         if self == SAVED:
             return pixels
-        image = Image.fromarray(pixels).resize(self.shape(*pixels.shape[:2])[::-1], self.resample)
+        height, width = self.shape(*pixels.shape[:2])
+        image = Image.fromarray(pixels).resize((width, height), self.resample)
         if self.quality:
-            image.save(stream := io.BytesIO(), self.codec, quality=self.quality)
+            stream = io.BytesIO()
+            image.save(stream, self.codec, quality=self.quality)
             image = Image.open(stream)
         return np.array(image)
 
+    def __str__(self) -> str:
+        parts = []
+        if self.quality:
+            parts.append(f"{self.codec} {self.quality}")
+        if self.scale != 1:
+            parts.append(f"at {self.scale:.0%} size")
+        if self.longest != JPEG_LIMIT:
+            parts.append(f"(up to {self.longest} px)")
+        return " ".join(parts) or "as saved"
+
     def shape(self, height: int, width: int) -> tuple[int, int]:
+        """The height and width that a picture of this size is given."""
         scale = min(self.scale, self.longest / max(height, width))
         return max(round(height * scale), 1), max(round(width * scale), 1)
 
-    def likeness(self, change: Tensor, height: int, width: int) -> Tensor:
-        """What is left of a change (1, 3, h, w) to a photo of this size. Both codecs halve its colours' resolution."""
+    def likeness(self, perturbation: Tensor, height: int, width: int) -> Tensor:
+        """What is left of a perturbation (1, 3, h, w) of a photo of this size, differentiably."""
         height, width = self.shape(height, width)
-        change = _at_most(change, height, width)
+        perturbation = _at_most(perturbation, height, width)
         if not self.quality:
-            return change
-        light = (change * change.new_tensor(LUMA).view(3, 1, 1)).sum(1, keepdim=True)
-        return light + resize(
-            _at_most(change - light, -(-height // 2), -(-width // 2)), *change.shape[2:]
-        )
+            return perturbation
+
+        # Both codecs keep the brightness, and halve the resolution of the colours.
+        weights = perturbation.new_tensor(LUMA).view(3, 1, 1)
+        luma = (perturbation * weights).sum(1, keepdim=True)
+        chroma = _at_most(perturbation - luma, math.ceil(height / 2), math.ceil(width / 2))
+        return luma + resize(chroma, *perturbation.shape[2:])
 
 
 SAVED = Channel()
-JPEG, HALVED = Channel(quality=75), Channel(scale=0.5)
-SURVIVE = {  # hardest first
+JPEG = Channel(quality=75)
+HALVED = Channel(scale=0.5)
+
+# The fixed channels of each `survive` setting, with the hardest first.
+SURVIVE = {
     "": (SAVED,),
     "jpeg": (Channel(quality=85, scale=0.75, longest=1600), JPEG, SAVED),
     "sharing": (
-        Channel(70, 0.5, 1080),
-        Channel(70, 0.5, 1080, "WEBP"),
-        Channel(80, 0.75, 8000),
+        Channel(quality=70, scale=0.5, longest=1080),
+        Channel(quality=70, scale=0.5, longest=1080, codec="WEBP"),
+        Channel(quality=80, scale=0.75, longest=8000),
         SAVED,
     ),
 }
 
 
-def random_sharing(lots: random.Random, harshest: int = 1) -> Channel:
-    """What a site may do: shrink by up to half or to 1,080 px, with one of six filters, then JPEG or WebP at 70 to 90.
+def random_sharing(rng: random.Random, harshest: int = 1) -> Channel:
+    """What a site may do: shrink by up to half or to 1,080 px, then code at a quality of 70 to 90.
 
-    The size and the quality are each the lowest of `harshest` draws.
+    The scale and the quality are each the lowest of `harshest` draws.
     """
-    scale, quality = (
-        min(lots.uniform(*ends) for _ in range(harshest)) for ends in ((0.5, 1), (70, 90))
-    )
-    longest, codec = (
-        lots.choice([1080, 16_383]),
-        lots.choice(["JPEG", "WEBP"]),
-    )  # the second is WebP's own limit
-    return Channel(round(quality), scale, longest, codec, Image.Resampling(lots.randrange(6)))
+    scale = min(rng.uniform(0.5, 1) for _ in range(harshest))
+    quality = min(rng.uniform(70, 90) for _ in range(harshest))
+    longest = rng.choice([1080, WEBP_LIMIT])
+    codec = rng.choice(["JPEG", "WEBP"])
+    resample = Image.Resampling(rng.randrange(6))  # any of Pillow's filters
+    return Channel(round(quality), scale, longest, codec, resample)
+
+
+def straight_through(real: Tensor, smooth: Tensor) -> Tensor:
+    """The value of `real`, with the gradient of `smooth`."""
+    return real + (smooth - smooth.detach())
 
 
 class Canvas:
-    """One photo under attack. A change is (3, h, w) in grey levels, and no finer than the victim can see.
+    """One photo under attack.
 
-    Encrypted regions and transparent pixels stay as they are, and a grey photo stays grey. The victim squashes the
-    photo to a square of `size` or, with `shorter`, scales its shorter side to that and crops the centre.
+    A perturbation has the canvas's `shape` (3, h, w), which is no finer than the victim can see,
+    and is in grey levels. Encrypted regions and transparent pixels stay as they are, and a grey
+    photo stays grey.
+
+    The victim squashes the photo to a square of `size` or, with `shorter`, scales its shorter side
+    to that and crops the centre. `planes` says that it reads DRPE's two pictures, and `jpeg` that
+    the result will be saved as one.
     """
 
     def __init__(
@@ -99,114 +131,132 @@ class Canvas:
         shorter: int = 0,
         jpeg: bool = False,
     ) -> None:
-        self.photo, self.pixels, self.size, self.device, self.jpeg = (
-            photo,
-            photo.rgb,
-            size,
-            device,
-            jpeg,
-        )
+        self.photo = photo
+        self.size = size
+        self.device = device
+        self.jpeg = jpeg
+        self.pixels = photo.rgb
         self.height, self.width = self.pixels.shape[:2]
-        self.frame = [
-            shorter * side // min(self.height, self.width) or size
-            for side in (self.height, self.width)
-        ]
+
+        # The height and width to which the victim resizes the photo, before any crop.
+        self.frame = (size, size)
+        if shorter:
+            side = min(self.height, self.width)
+            self.frame = (shorter * self.height // side, shorter * self.width // side)
         self.shape = (3, min(self.height, self.frame[0]), min(self.width, self.frame[1]))
-        self.image, self.free, self.planes = self._framed(self.pixels), photo.outside, None
-        self.is_grey = not ((self.pixels[..., 1:] != self.pixels[..., :1]).any(2) & self.free).any()
+        self.image = self._framed(self.pixels)
+
+        self.free = photo.outside  # (H, W), true where a pixel may change
+        has_colour = (self.pixels[..., 1:] != self.pixels[..., :1]).any(2)
+        self.is_grey = not (has_colour & self.free).any()
+
+        # What DRPE's two pictures add to the visible one.
+        self.planes = None
         if planes and photo.is_complex:
-            # What DRPE's two pictures add to the visible one.
             self.planes = photo_image(photo, size).to(device) - self.image.repeat(2, 1, 1)
-        fine = (
-            Image.fromarray(self.free)
-            .convert("L")
-            .resize((min(self.width, 3 * size), min(self.height, 3 * size)))
-        )
-        self._fine_mask = torch.from_numpy(np.array(fine))[None, None].to(device) / 255
+
+        # Three times the victim's resolution stands in for the photo's own, however large that is.
+        fine_size = (min(self.width, 3 * size), min(self.height, 3 * size))
+        fine_mask = np.array(Image.fromarray(self.free).convert("L").resize(fine_size))
+        self._fine_mask = torch.from_numpy(fine_mask)[None, None].to(device) / 255
         self._mask = resize(self._fine_mask, *self.shape[1:])
 
     @property
     def clean(self) -> Tensor:
         """The victim's image of the photo as it is."""
-        return self._with_planes(self.image, SAVED)
+        return self._as_input(self.image, SAVED)
 
-    def painted(self, change: Tensor) -> np.ndarray:
-        """The 8-bit pixels at the photo's own size."""
+    def painted(self, perturbation: Tensor) -> np.ndarray:
+        """The perturbed photo as 8-bit pixels (H, W, 3), at its own size."""
         pixels = self.pixels.copy()
-        for colour, plane in enumerate(self._allowed(change).detach().cpu()):
-            levels = resize(plane[None, None], self.height, self.width)[0, 0].numpy().round()
+        planes = self._allowed(perturbation).detach().cpu()
+        for colour, plane in enumerate(planes):  # one at a time, as a large photo's floats are many
+            enlarged = resize(plane[None, None], self.height, self.width)[0, 0]
+            levels = enlarged.numpy().round()
             levels += self.pixels[..., colour]
-            np.copyto(
-                pixels[..., colour],
-                levels.clip(0, 255, out=levels),
-                casting="unsafe",
-                where=self.free,
-            )
+            levels.clip(0, 255, out=levels)
+            np.copyto(pixels[..., colour], levels, casting="unsafe", where=self.free)
         return pixels
 
     def saved(self, pixels: np.ndarray) -> np.ndarray:
         """What the file gives back of these pixels, which for a PNG is all."""
-        return read_photo("", content=encode_jpeg(Photo(pixels))).rgb if self.jpeg else pixels
+        if not self.jpeg:
+            return pixels
+        return read_photo("", content=encode_jpeg(Photo(pixels))).rgb
 
     def shared(self, pixels: np.ndarray, channel: Channel) -> Photo:
-        return self.photo.with_outside(pixels) if channel == SAVED else Photo(channel(pixels))
+        """The photo with these pixels, after the channel. Only the saved file keeps its chunks."""
+        if channel == SAVED:
+            return self.photo.with_outside(pixels)
+        return Photo(channel(pixels))
 
-    def seen(self, change: Tensor, pixels: np.ndarray, channel: Channel = SAVED) -> Tensor:
-        """The victim's image of `pixels` after the channel, with a gradient to the change that painted them."""
-        # Scaling up and down again would blur the gradient twice, and a blurred step is a longer way to the goal.
-        smooth = self._shrunk(change, self._mask, channel)
-        return self._with_planes(
-            self._framed(channel(pixels)) + (smooth - smooth.detach()), channel
-        )
+    def seen(self, perturbation: Tensor, pixels: np.ndarray, channel: Channel = SAVED) -> Tensor:
+        """The victim's image of `pixels` after the channel, with a gradient to the perturbation."""
+        real = self._framed(channel(pixels))
+        # The coarse mask spares the gradient two blurs, and a blurred step is a longer way round.
+        smooth = self._shrunk(perturbation, self._mask, channel)
+        return self._as_input(straight_through(real, smooth), channel)
 
-    def added(self, change: Tensor) -> Tensor:
-        """The victim's image of the photo with the change added as floats, which is all that paper 2 looks at."""
-        return self._with_planes(self.image + self._shrunk(change, self._fine_mask, SAVED), SAVED)
+    def added(self, perturbation: Tensor) -> Tensor:
+        """The victim's image with the perturbation added as floats, which is paper 2's view."""
+        image = self.image + self._shrunk(perturbation, self._fine_mask, SAVED)
+        return self._as_input(image, SAVED)
 
     def _framed(self, pixels: np.ndarray) -> Tensor:
-        if self.frame == [self.size, self.size]:
+        """Pixels (H, W, 3) as an image (3, *frame) in [0, 1]."""
+        if self.frame == (self.size, self.size):
             return to_image(pixels, self.size).to(self.device)
-        return resize(torch.tensor(pixels).permute(2, 0, 1)[None] / 255, *self.frame)[0].to(
-            self.device
-        )
+        image = torch.tensor(pixels).permute(2, 0, 1) / 255
+        return resize(image[None], *self.frame)[0].to(self.device)
 
-    def _allowed(self, change: Tensor) -> Tensor:
-        return change.mean(0).expand_as(change) if self.is_grey else change
+    def _allowed(self, perturbation: Tensor) -> Tensor:
+        if self.is_grey:
+            return perturbation.mean(0).expand_as(perturbation)
+        return perturbation
 
-    def _shrunk(self, change: Tensor, mask: Tensor, channel: Channel) -> Tensor:
-        smooth = channel.likeness(
-            resize(self._allowed(change)[None], *mask.shape[2:]) * mask, self.height, self.width
-        )
-        return resize(smooth, *self.frame)[0] / 255
+    def _shrunk(self, perturbation: Tensor, mask: Tensor, channel: Channel) -> Tensor:
+        """What the perturbation adds to the victim's image, (3, *frame), differentiably."""
+        allowed = self._allowed(perturbation)[None]
+        masked = resize(allowed, *mask.shape[2:]) * mask
+        shared = channel.likeness(masked, self.height, self.width)
+        return resize(shared, *self.frame)[0] / 255
 
-    def _with_planes(self, image: Tensor, channel: Channel) -> Tensor:
+    def _as_input(self, image: Tensor, channel: Channel) -> Tensor:
+        """Crop a framed image to the victim's square, or give it DRPE's two pictures."""
         if self.planes is None:
-            top, left = ((side - self.size) // 2 for side in self.frame)
+            top = (self.frame[0] - self.size) // 2
+            left = (self.frame[1] - self.size) // 2
             return image[:, top : top + self.size, left : left + self.size]
-        return image.repeat(2, 1, 1) + (
-            self.planes if channel == SAVED else 0
-        )  # sharing strips the planes
+        both = image.repeat(2, 1, 1)
+        if channel != SAVED:  # sharing strips the planes
+            return both
+        return both + self.planes
 
 
 def with_noise(original: np.ndarray, changed: np.ndarray, size: int) -> np.ndarray:
-    """The control that every attack is set against: a change of the same size that knows nothing of the victim.
+    """The control for every attack: noise of the perturbation's norm, which knows no victim.
 
-    It is the perturbation's own values, shuffled and with random signs.
-    Like the perturbation, it is no finer than the victim's `size`: finer noise would be averaged away.
+    It is the perturbation's own values, shuffled and with random signs. Like the perturbation, it
+    is no finer than the victim's `size`: finer noise would be averaged away.
     """
-    lots, change = np.random.default_rng(0), changed.astype(np.float32) - original
-    shape = (*np.minimum(change.shape[:2], size), 3)
-    coarse = lots.permutation(change.ravel())[: math.prod(shape)].reshape(shape) * lots.choice(
-        [-1, 1], shape
-    )
-    noise = (
-        resize(torch.from_numpy(coarse).permute(2, 0, 1)[None], *change.shape[:2])[0]
-        .permute(1, 2, 0)
-        .numpy()
-    )
-    noise = np.rint(noise * np.linalg.norm(change) / (np.linalg.norm(noise) or 1))
-    outside = (original + noise < 0) | (original + noise > 255)
-    return (original + np.where(outside, -noise, noise)).clip(0, 255).astype(np.uint8)
+    rng = np.random.default_rng(0)
+    perturbation = changed.astype(np.float32) - original
+    height, width = original.shape[:2]
+
+    coarse_shape = (min(height, size), min(width, size), 3)
+    shuffled = rng.permutation(perturbation.ravel())
+    coarse = shuffled[: math.prod(coarse_shape)].reshape(coarse_shape)
+    coarse = coarse * rng.choice([-1, 1], coarse_shape)
+
+    image = torch.from_numpy(coarse).permute(2, 0, 1)
+    noise = resize(image[None], height, width)[0].permute(1, 2, 0).numpy()
+    noise = np.rint(noise * np.linalg.norm(perturbation) / (np.linalg.norm(noise) or 1))
+
+    # Clipping would weaken the noise, so it turns round where it would leave the range.
+    noisy = original + noise
+    leaves_range = (noisy < 0) | (noisy > 255)
+    noisy = np.where(leaves_range, original - noise, noisy)
+    return noisy.clip(0, 255).astype(np.uint8)
 
 
 def _at_most(images: Tensor, height: int, width: int) -> Tensor:

@@ -1,9 +1,11 @@
-"""What a photo's owner wants said, as text, with the losses that ask for it. Equation numbers are paper 2's.
+"""What a photo's owner wants said, with the losses that ask for it. Equations are paper 2's.
 
-A loss takes one photo's log-probabilities (T, V) along some caption: the victim's own, or the goal's `script`.
+A loss takes `scores`, one photo's log-probabilities (T, V) along some caption: the victim's own, or
+the goal's `script`. A word's lag is how far its log-probability is behind the best other word's.
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,7 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import softplus
 
-from veilcap.attacks.victims import Victim
+from veilcap.attacks.victim_interface import Victim
 from veilcap.attacks.wordlists import check_keyword, meaningful
 from veilcap.data.vocabulary import words
 from veilcap.evaluation.attacks import keyword_rate, success, tuple_rates
@@ -19,25 +21,26 @@ from veilcap.support.devices import beside
 from veilcap.support.errors import UsageError
 
 MARGIN = 0.5  # the lead that is asked of a word, in log-probability
-SHARPNESS = (
-    3  # of the hinge at that lead; a softer one wastes the change on words that are ahead already
-)
-LIKELIHOOD = 0.4  # the weight of Eq. 5 beside the hinges: a word that leads but is unlikely drops out of the beam
-RAISE, NEAR = 2.0, 6.0  # see `Say.after`
+SHARPNESS = 3  # of the hinge; a softer one wastes the perturbation on words that lead already
+LIKELIHOOD = 0.4  # Eq. 5's weight beside the hinges: an unlikely word drops out of the beam
+RAISE = 2.0  # the further lead that is asked of a word at which the beam turned off
+NEAR = 6.0  # the total lag below which the beam, and not the lag, is blamed for a miss
 
 
 class Goal(ABC):
     @abstractmethod
-    def met(self, caption: str) -> bool: ...
+    def met(self, caption: str) -> bool:
+        """Whether the caption meets the goal. An empty one meets none."""
 
-    def check(self, victim: Victim) -> None:  # noqa: B027 (a goal may name none)
+    def check(self, victim: Victim) -> None:  # noqa: B027 (a goal may name no word)
         """Raise UsageError if the goal names a word that the victim does not know."""
 
     @abstractmethod
-    def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor: ...
+    def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
+        """Paper 2's loss."""
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        """Our loss. A goal without one gives a `simpler` goal that has."""
+        """Our loss. A goal without one gives a `simpler` goal that has one."""
         return self.paper_loss(scores, victim)
 
     def script(self, victim: Victim) -> list[int] | None:
@@ -49,11 +52,11 @@ class Goal(ABC):
         return self
 
     def after(self, said: list[int], scores: Tensor, victim: Victim) -> "Goal":
-        """The goal with what a miss has taught: the victim said `said`, and `scores` are those of the loss."""
+        """The goal with what a miss has taught. The victim said the tokens `said`."""
         return self
 
     def simpler(self, victim: Victim, memory: Tensor) -> "Goal":
-        """A goal with a margin loss that implies this one, for the photo with this memory (1, ...)."""
+        """A goal with a margin loss that implies this one, for the photo with this memory."""
         return self
 
 
@@ -65,7 +68,7 @@ class Say(Goal):
     margins: tuple[float, ...] = ()
 
     def met(self, caption: str) -> bool:
-        return success(caption, self.sentence)
+        return bool(words(caption)) and success(caption, self.sentence)
 
     def check(self, victim: Victim) -> None:
         if not words(self.sentence):
@@ -76,37 +79,39 @@ class Say(Goal):
         return victim.tokenise(self.sentence)
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        """Eq. 5."""
+        """Eq. 5, the sentence's negative log-likelihood."""
         return -_along(scores, self.script(victim)).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         """Each word, the end token too, should lead the best other one, and be likely."""
         margins = scores.new_tensor(self.margins or MARGIN)
-        return hinge(self._lags(scores, victim), margins).sum() + LIKELIHOOD * self.paper_loss(
-            scores, victim
-        )
+        hinges = hinge(self._lags(scores, victim), margins)
+        return hinges.sum() + LIKELIHOOD * self.paper_loss(scores, victim)
 
     def after(self, said: list[int], scores: Tensor, victim: Victim) -> Goal:
-        """Beam search ranks whole sentences, and can turn off at a word that leads. Ask RAISE more of that word.
+        """Beam search ranks whole sentences, and can turn off at a word that leads.
 
-        While the words lag by NEAR or more in all, they are reason enough for the miss.
+        That word must then lead by more.
         """
-        script, lags = self.script(victim), self._lags(scores.detach(), victim)
-        fork = next(
-            (step for step, (a, b) in enumerate(zip(script, said, strict=False)) if a != b), None
-        )
-        if fork is None or lags[fork] >= 0 or lags.relu().sum() >= NEAR:
+        script = self.script(victim)
+        fork = _first_difference(script, said)
+        if fork is None:
             return self
+        lags = self._lags(scores.detach(), victim)
+        if lags[fork] >= 0 or lags.relu().sum() >= NEAR:
+            return self  # the words that lag are reason enough for the miss
+
         margins = list(self.margins or [MARGIN] * len(script))
-        margins[fork] = max(margins[fork], RAISE - float(lags[fork]))
+        lead = -float(lags[fork])
+        margins[fork] = max(margins[fork], lead + RAISE)
         return replace(self, margins=tuple(margins))
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
+        """The lag of each token of the script, (T,)."""
         script = self.script(victim)
-        others = _without(scores, list(victim.never_said)).scatter(
-            1, _index(scores, script)[:, None], -torch.inf
-        )
-        return others.amax(1) - _along(scores, script)
+        own_places = _index(scores, script)[:, None]
+        rivals = _without(scores, victim.never_said).scatter(1, own_places, -torch.inf)
+        return rivals.amax(1) - _along(scores, script)
 
 
 @dataclass(frozen=True)
@@ -123,32 +128,37 @@ class Add(Goal):
         _check_words(self.keywords, victim)
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        if self.show_and_fool:  # Eq. 24
+        """Eq. 7, with the factor of 2 in the authors' code, or Show-and-Fool's Eq. 24."""
+        if self.show_and_fool:
             return self._lags(scores, victim).amin(0).sum()
-        own = _columns(scores, self.keywords, victim)
-        return (-2 * own.amax(0) + own.mean(0)).sum()  # Eq. 7, with the authors' factor of 2
+        keyword_scores = _word_scores(scores, self.keywords, victim)
+        return (-2 * keyword_scores.amax(0) + keyword_scores.mean(0)).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        """Each keyword takes the free step where it lags least, so that two do not fight over one."""
-        lags, total = self._lags(scores, victim), scores.new_zeros(())
-        taken = torch.zeros(len(scores), device=scores.device)
-        for keyword in lags.detach().amin(0).argsort().tolist():
-            step = int((lags[:, keyword].detach() + taken).argmin())
-            taken[step] = 1e4
+        """Each keyword takes the free step where it lags least, so that no two fight over one."""
+        lags = self._lags(scores, victim)
+        nearest_first = lags.detach().amin(0).argsort().tolist()
+        penalties = torch.zeros(len(scores), device=scores.device)  # of the steps that are taken
+        total = scores.new_zeros(())
+        for keyword in nearest_first:
+            step = int((lags[:, keyword].detach() + penalties).argmin())
+            penalties[step] = 1e4
             total = total + hinge(lags[step, keyword])
         return total
 
     def _lags(self, scores: Tensor, victim: Victim) -> Tensor:
-        """(T, keywords): how far each keyword is behind the best word that is not one."""
-        others = _without(scores, [*victim.never_said, *_tokens(self.keywords, victim)]).amax(
-            1, keepdim=True
-        )
-        return others - _columns(scores, self.keywords, victim)
+        """How far each keyword is behind the best word that is not one, (T, keywords)."""
+        keyword_tokens = _tokens(self.keywords, victim)
+        rivals = _without(scores, [*victim.never_said, *keyword_tokens])
+        return rivals.amax(1, keepdim=True) - _word_scores(scores, self.keywords, victim)
 
 
 @dataclass(frozen=True)
 class Embed(Goal):
-    """Targeted embedding: the sentence, with keywords worked in. It is met if they and half its pairs appear."""
+    """Targeted embedding: the sentence, with keywords worked in.
+
+    It is met by a caption that has the keywords, and half of the sentence's word pairs.
+    """
 
     sentence: str
     keywords: tuple[str, ...]
@@ -156,35 +166,41 @@ class Embed(Goal):
     mean_term: bool = False  # printed in Eq. 14, and absent from the authors' code
 
     def met(self, caption: str) -> bool:
-        return (
-            keyword_rate(caption, self.keywords) == 1
-            and tuple_rates(caption, self.sentence)[1] >= 0.5
-        )
+        _, pair_recall = tuple_rates(caption, self.sentence)
+        return keyword_rate(caption, self.keywords) == 1 and pair_recall >= 0.5
 
     def check(self, victim: Victim) -> None:
         _check_words(self.keywords, victim)
         Say(self.sentence).check(victim)
-        victim.tokenise(" ".join([self.sentence, *self._absent()]))
+        victim.tokenise(" ".join([self.sentence, *self._absent()]))  # it may be too long with them
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         """Eq. 14."""
-        target, own = victim.tokenise(self.sentence)[:-1], _columns(scores, self.keywords, victim)
-        keywords = (-own.amax(0) + self.mean_term * own.mean(0)).sum()
-        pairs = pair_scores(scores[: max(len(scores) - 1, 1)], target)
-        return -pairs.amax(1).sum() + self.beta * len(target) * keywords
+        target = victim.tokenise(self.sentence)[:-1]
+        keyword_scores = _word_scores(scores, self.keywords, victim)
+        keyword_losses = -keyword_scores.amax(0)
+        if self.mean_term:
+            keyword_losses = keyword_losses + keyword_scores.mean(0)
+
+        word_steps = max(len(scores) - 1, 1)  # all but that of the end token
+        pairs = pair_scores(scores[:word_steps], target)
+        pair_loss = -pairs.amax(1).sum()
+        return pair_loss + self.beta * len(target) * keyword_losses.sum()
 
     def simpler(self, victim: Victim, memory: Tensor) -> Goal:
         """Put each keyword where the victim finds the sentence likeliest, and have that said."""
-        said = self.sentence.split()
+        sentence = self.sentence.split()
         for keyword in self._absent():
-            options = [[*said[:place], keyword, *said[place:]] for place in range(len(said) + 1)]
+            places = range(len(sentence) + 1)
+            options = [[*sentence[:place], keyword, *sentence[place:]] for place in places]
             scripts = [victim.tokenise(" ".join(option)) for option in options]
-            scores = victim.score(memory.expand(len(scripts), *memory.shape[1:]), scripts)
-            likelihoods = torch.stack(
-                [_along(*pair).sum() for pair in zip(scores, scripts, strict=True)]
-            )
-            said = options[int(likelihoods.argmax())]
-        return Say(" ".join(said))
+            memories = memory.expand(len(scripts), *memory.shape[1:])
+            likelihoods = [
+                _along(scores, script).sum()
+                for scores, script in zip(victim.score(memories, scripts), scripts, strict=True)
+            ]
+            sentence = options[int(torch.stack(likelihoods).argmax())]
+        return Say(" ".join(sentence))
 
     def _absent(self) -> list[str]:
         return [keyword for keyword in self.keywords if keyword not in words(self.sentence)]
@@ -192,29 +208,37 @@ class Embed(Goal):
 
 @dataclass(frozen=True)
 class Hide(Goal):
-    """Keyword disappearing. `similar` words, the rest of the keywords' similarity spaces, must go too."""
+    """Keyword disappearing. The `similar` words, the paper's similarity spaces, must go too."""
 
     keywords: tuple[str, ...]
     similar: tuple[str, ...] = ()
     summed: bool = False  # Eq. 17's sum over the steps, in place of the worst step
 
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        return (*self.keywords, *self.similar)
+
     def met(self, caption: str) -> bool:
-        return not set(words(caption)) & {*self.keywords, *self.similar}
+        said = set(words(caption))
+        return bool(said) and said.isdisjoint(self.hidden)
 
     def check(self, victim: Victim) -> None:
         _check_words(self.keywords, victim)
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
         """Eq. 17 to 19. As in the authors' code, the first word is left alone."""
-        hidden = _of(
-            scores[min(1, len(scores) - 1) :], _tokens((*self.keywords, *self.similar), victim)
-        )
-        return hidden.sum() if self.summed else hidden.amax(0).sum()
+        first_step = min(1, len(scores) - 1)
+        hidden_scores = _columns(scores[first_step:], _tokens(self.hidden, victim))
+        if self.summed:
+            return hidden_scores.sum()
+        return hidden_scores.amax(0).sum()
 
     def margin_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        hidden = _tokens((*self.keywords, *self.similar), victim)
-        others = _without(scores, [*victim.never_said, *hidden]).amax(1)
-        return hinge(_of(scores, hidden).logsumexp(1) - others).sum()
+        """At each step, the best other word should lead all the hidden words together."""
+        hidden_tokens = _tokens(self.hidden, victim)
+        best_other = _without(scores, [*victim.never_said, *hidden_tokens]).amax(1)
+        any_hidden = _columns(scores, hidden_tokens).logsumexp(1)
+        return hinge(any_hidden - best_other).sum()
 
 
 @dataclass(frozen=True)
@@ -225,69 +249,95 @@ class Scramble(Goal):
     clean: str = ""
 
     def met(self, caption: str) -> bool:
-        return not set(meaningful(caption)) & set(meaningful(self.clean))
+        return Hide(self._keywords()).met(caption)
 
     def given(self, clean: str) -> Goal:
         return replace(self, clean=clean)
 
     def paper_loss(self, scores: Tensor, victim: Victim) -> Tensor:
-        if self.ordered:  # Eq. 15
-            return _along(scores, victim.tokenise(self.clean)[:-1])[1:].sum()
-        return _of(scores[1:], _tokens(tuple(meaningful(self.clean)), victim)).sum()  # Eq. 16
+        """Eq. 15, against each clean word in its place, or Eq. 16, against them anywhere."""
+        if self.ordered:
+            clean_tokens = victim.tokenise(self.clean)[:-1]
+            return _along(scores, clean_tokens)[1:].sum()
+        return _columns(scores[1:], _tokens(self._keywords(), victim)).sum()
 
     def simpler(self, victim: Victim, memory: Tensor) -> Goal:
-        return Hide(tuple(meaningful(self.clean)))
+        return Hide(self._keywords())
+
+    def _keywords(self) -> tuple[str, ...]:
+        return tuple(meaningful(self.clean))
 
 
 def hinge(lag: Tensor, margin: Tensor | float = MARGIN) -> Tensor:
-    """Near zero with a lead of `margin` or more, then rising with the lag. Being smooth, it always has a gradient."""
+    """Near zero with a lead of `margin` or more, and then rising with the lag.
+
+    Being smooth, it always has a gradient.
+    """
     return softplus(margin + lag, SHARPNESS)
 
 
 def stutter_loss(scores: Tensor, said: list[int]) -> Tensor | None:
     """The mean log-probability of the tokens that repeat the one before them, if there are any.
 
-    Denied its noun, a captioner can stick on the word before, as in "a shirtless shirtless shirtless".
+    Denied its noun, a captioner can stick on the word before, as in "a shirtless shirtless".
     """
-    steps = [step for step in range(1, len(said)) if said[step] == said[step - 1]]
-    return _along(scores, said)[steps].mean() if steps else None
+    repeats = [step for step in range(1, len(said)) if said[step] == said[step - 1]]
+    if not repeats:
+        return None
+    return _along(scores, said)[repeats].mean()
 
 
 def pair_scores(scores: Tensor, target: list[int]) -> Tensor:
-    """Eq. 10 to 13: how well each pair of output steps (columns) says each pair of target words (rows).
+    """Eq. 10 to 13: how well each pair of steps (columns) says each pair of target words (rows)."""
+    first_words, second_words = _pairs(target)
+    first_steps, second_steps = _pairs(list(range(len(scores))))
+    first = _columns(_columns(scores, first_words).T, first_steps)
+    second = _columns(_columns(scores, second_words).T, second_steps)
+    return first + second
 
-    On both sides, pair i is item i with item i + 1, and the last pair joins the two ends.
-    """
-    steps = len(scores)
-    first = _of(_of(scores, [*target[:-1], target[0]]).T, [*range(steps - 1), 0])
-    return first + _of(_of(scores, [*target[1:], target[-1]]).T, [*range(1, steps), steps - 1])
+
+def _pairs(items: list[int]) -> tuple[list[int], list[int]]:
+    """The first and the second item of each pair: the neighbours, and then the two ends."""
+    firsts = [*items[:-1], items[0]]
+    seconds = [*items[1:], items[-1]]
+    return firsts, seconds
+
+
+def _first_difference(script: list[int], said: list[int]) -> int | None:
+    for step, (wanted, token) in enumerate(zip(script, said, strict=False)):
+        if wanted != token:
+            return step
+    return None
 
 
 def _along(scores: Tensor, tokens: list[int]) -> Tensor:
-    """Token t's log-probability at step t. Steps after the caption's end do not exist, and so do not count."""
-    return scores.gather(1, _index(scores, tokens[: len(scores)])[:, None])[:, 0]
+    """Token t's log-probability at step t. Steps after the caption's end do not exist."""
+    places = _index(scores, tokens[: len(scores)])
+    return scores.gather(1, places[:, None])[:, 0]
 
 
-def _of(scores: Tensor, columns: list[int]) -> Tensor:
+def _columns(scores: Tensor, columns: list[int]) -> Tensor:
     return scores.index_select(1, _index(scores, columns))
+
+
+def _word_scores(scores: Tensor, keywords: Iterable[str], victim: Victim) -> Tensor:
+    """Each word's log-probability in any of its spellings, (T, words)."""
+    each = [_columns(scores, victim.spellings(word)).logsumexp(1) for word in keywords]
+    return torch.stack(each, 1)
+
+
+def _without(scores: Tensor, tokens: Iterable[int]) -> Tensor:
+    return scores.index_fill(1, _index(scores, list(tokens)), -torch.inf)
 
 
 def _index(scores: Tensor, numbers: list[int]) -> Tensor:
     return beside(scores, np.array(numbers, np.int64))
 
 
-def _tokens(some: tuple[str, ...], victim: Victim) -> list[int]:
-    return sorted({token for word in some for token in victim.spellings(word)})
+def _tokens(keywords: Iterable[str], victim: Victim) -> list[int]:
+    return sorted({token for word in keywords for token in victim.spellings(word)})
 
 
-def _columns(scores: Tensor, some: tuple[str, ...], victim: Victim) -> Tensor:
-    return torch.stack([_of(scores, victim.spellings(word)).logsumexp(1) for word in some], 1)
-
-
-def _without(scores: Tensor, tokens: list[int]) -> Tensor:
-    return scores.index_fill(1, _index(scores, tokens), -torch.inf)
-
-
-def _check_words(some: tuple[str, ...], victim: Victim) -> None:
-    for word in some:
+def _check_words(keywords: Iterable[str], victim: Victim) -> None:
+    for word in keywords:
         victim.tokenise(check_keyword(word))

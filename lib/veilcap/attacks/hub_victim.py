@@ -11,7 +11,7 @@ from torch import Tensor
 from torchvision.transforms import Normalize
 
 from veilcap.attacks.channels import Canvas
-from veilcap.attacks.victims import Tokens, Victim
+from veilcap.attacks.victim_interface import Tokens, Victim
 from veilcap.photos import Photo
 from veilcap.support.errors import UsageError, VeilcapError, cause
 from veilcap.support.hub import quietly
@@ -31,6 +31,8 @@ class HubVictim(Victim):
 
     A chat model's memory is the picture's embedded tokens. A plain captioner has no prompt, and keeps the image.
     """
+
+    from_hub = True
 
     def __init__(self, name: str, device: torch.device) -> None:
         from transformers import (

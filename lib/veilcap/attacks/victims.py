@@ -1,15 +1,15 @@
-"""A captioner as an attack sees it, whether it is one of ours or an image-to-text model from the hub."""
+"""Our own captioners as victims, and loading a victim of any kind."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Protocol, runtime_checkable
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from veilcap.attacks.victim_interface import Tokens, Victim
 from veilcap.data.vocabulary import PAD
-from veilcap.models.captioner import Captioner, padded
+from veilcap.models.captioner import Captioner, evaluating, padded
 from veilcap.models.checkpoints import CONFIG, load_captioner
 from veilcap.models.decoding import NEVER_SAID, beam_search, describe
 from veilcap.models.encoder import photo_image, stacked
@@ -19,62 +19,35 @@ from veilcap.support.devices import has_bfloat16, pick_device
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike
 
-Tokens = Sequence[int]
-
-
-@runtime_checkable
-class Victim(Protocol):
-    model: nn.Module
-    size: int  # of the square that it squashes photos to
-    shorter: int = 0  # if it crops that square from the centre instead: the side that it first scales the shorter to
-    never_said: Sequence[int] = ()
-    reads_planes: bool = False  # whether it takes DRPE's two pictures
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.model.parameters()).device
-
-    def tokenise(self, text: str) -> list[int]:
-        """With the end token. A text that the victim cannot say is a UsageError."""
-
-    def spellings(self, word: str) -> list[int]:
-        """The tokens that begin this word; none if the victim does not know it."""
-
-    def text(self, tokens: Tokens) -> str: ...
-
-    def encode(self, images: Tensor) -> Tensor:
-        """Images (B, C, size, size) in [0, 1] to a memory (B, ...), differentiably."""
-
-    def score(self, memory: Tensor, captions: Sequence[Tokens]) -> list[Tensor]:
-        """For each photo, log-probabilities (len(caption), V) with its caption teacher-forced."""
-
-    def generate(self, memory: Tensor, beam: int) -> list[list[int]]: ...
-
-    def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
-        """The photos' captions, by the route that the model's own users take."""
+__all__ = ["OwnVictim", "Victim", "load_reader", "load_victim"]
 
 
 class OwnVictim(Victim):
+    """A `Captioner` of this library."""
+
     never_said = NEVER_SAID
     reads_planes = True
 
     def __init__(self, captioner: Captioner) -> None:
-        self.model = self.captioner = captioner
+        self.model = captioner
+        self.captioner = captioner
         self.size = captioner.settings.size
 
     def tokenise(self, text: str) -> list[int]:
-        tokens, limit = (
-            self.captioner.vocabulary.encode(text, strict=True),
-            self.captioner.settings.max_length,
-        )
-        if not 1 < len(tokens) <= limit:
+        tokens = self.captioner.vocabulary.encode(text, strict=True)
+        word_count = len(tokens) - 1
+        most_words = self.captioner.settings.max_length - 1
+        if not 1 <= word_count <= most_words:
             raise UsageError(
-                f"the captioner says 1 to {limit - 1} words, and {text!r} has {len(tokens) - 1}"
+                f"the captioner says 1 to {most_words} words, and {text!r} has {word_count}"
             )
         return tokens
 
     def spellings(self, word: str) -> list[int]:
-        return [self.captioner.vocabulary.index[word]] if word in self.captioner.vocabulary else []
+        vocabulary = self.captioner.vocabulary
+        if word not in vocabulary:
+            return []
+        return [vocabulary.index[word]]
 
     def text(self, tokens: Tokens) -> str:
         return self.captioner.vocabulary.decode(tokens)
@@ -83,66 +56,74 @@ class OwnVictim(Victim):
         return self.captioner.encode(images)
 
     def score(self, memory: Tensor, captions: Sequence[Tokens]) -> list[Tensor]:
-        scores = self.captioner.score_words(
-            memory, padded([[caption] for caption in captions], self.device)
-        )
-        return list(scores.split([len(caption) for caption in captions]))
+        tokens = padded([[caption] for caption in captions], self.device)  # (B, 1, T)
+        scores = self.captioner.score_words(memory, tokens)  # (all the words, V)
+        lengths = [len(caption) for caption in captions]
+        return list(scores.split(lengths))
 
     def generate(self, memory: Tensor, beam: int) -> list[list[int]]:
-        return [
-            [token for token in row if token != PAD]
-            for row in beam_search(self.captioner, memory, beam).tolist()
-        ]
+        rows = beam_search(self.captioner, memory, beam).tolist()
+        return [[token for token in row if token != PAD] for row in rows]
 
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
-        return describe(
-            self.captioner, stacked([photo_image(photo, self.size) for photo in photos]), beam
-        )
+        images = stacked([photo_image(photo, self.size) for photo in photos])
+        return describe(self.captioner, images, beam)
 
+    @torch.no_grad()
+    def read_with_beams(self, photo: Photo, beams: Sequence[int]) -> list[str]:
+        """The photo is encoded once, which is most of the work."""
+        image = photo_image(photo, self.size).to(self.device)
+        with evaluating(self.captioner):
+            memory = self.encode(image[None])
+            captions = [self.generate(memory, beam)[0] for beam in beams]
+        return [self.text(tokens) for tokens in captions]
 
-def second_opinions(victim: Victim, photo: Photo, beam: int) -> Iterator[str]:
-    """The captions that may differ from `generate`'s: without bfloat16's rounding, and by its users' own route."""
-    rounds = isinstance(victim, OwnVictim) and victim.captioner.encoder.backbone(0).rounds
-    if rounds:
+    def read_exactly(self, photo: Photo, beams: Sequence[int]) -> list[str]:
+        if not self.captioner.encoder.backbone(0).rounds:
+            return []
         with exactly():
-            exact = victim.read([photo], beam)
-        yield from exact
-    if rounds or not isinstance(
-        victim, OwnVictim
-    ):  # another's processor may resize a little differently
-        yield from victim.read([photo], beam)
+            return self.read_with_beams(photo, beams)
 
 
 def load_victim(
     model: PathLike | Captioner | Victim, device: str | torch.device = "auto"
 ) -> Victim:
-    """A shipped captioner's name, a checkpoint's folder, a loaded captioner, or a hub model's name or folder."""
+    """Load a shipped captioner or a hub model by its name, or either kind from its folder."""
+    if isinstance(model, Captioner):
+        return OwnVictim(model)
     if not isinstance(model, PathLike):
-        return OwnVictim(model) if isinstance(model, Captioner) else model
-    folder = Path(model)
-    on_hub = (
-        isinstance(model, str)
-        and re.fullmatch(r"\w[\w.-]*/[\w.-]+", model)
-        and not folder.parent.exists()
-    )
-    parts = (folder / f"{part}_{CONFIG}" for part in ("tokenizer", "processor", "preprocessor"))
-    if on_hub or ((folder / CONFIG).is_file() and any(map(Path.is_file, parts))):
-        from veilcap.attacks.hub_victim import HubVictim
+        return model
+    if _is_hub_name(model) or _is_hub_folder(Path(model)):
+        from veilcap.attacks.hub_victim import HubVictim  # its libraries are slow to import
 
-        return HubVictim(str(model if on_hub else folder), pick_device(device))
+        return HubVictim(str(model), pick_device(device))
     return OwnVictim(load_captioner(model, device))
 
 
 def load_reader(
     model: PathLike | Captioner | Victim, device: str | torch.device = "auto"
 ) -> Victim:
-    """A captioner that only reads. One from the hub is then several times as fast in bfloat16, where a CPU has it."""
+    """Load a captioner that only reads, and so needs no gradient.
+
+    One from the hub is several times as fast in bfloat16, on a CPU that has it.
+    """
     reader = load_victim(model, device)
-    if (
-        reader is not model
-        and not isinstance(reader, OwnVictim)
-        and reader.device.type == "cpu"
-        and has_bfloat16()
-    ):
+    if reader is model or not reader.from_hub:  # a caller's own model is left as it is
+        return reader
+    if reader.device.type == "cpu" and has_bfloat16():
         reader.model.bfloat16()
     return reader
+
+
+def _is_hub_name(model: PathLike) -> bool:
+    """Whether it reads "owner/name", and there is no folder of that owner's name here."""
+    if not isinstance(model, str) or Path(model).parent.exists():
+        return False
+    return re.fullmatch(r"\w[\w.-]*/[\w.-]+", model) is not None
+
+
+def _is_hub_folder(folder: Path) -> bool:
+    """Our checkpoints have a config too, but neither a tokeniser nor a processor."""
+    parts = ("tokenizer", "processor", "preprocessor")
+    has_part = any((folder / f"{part}_{CONFIG}").is_file() for part in parts)
+    return has_part and (folder / CONFIG).is_file()

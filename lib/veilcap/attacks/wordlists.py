@@ -1,4 +1,4 @@
-"""Our versions of paper 2's two word lists: the meaningless filter (Table A.7) and similarity spaces (Table A.8)."""
+"""Our versions of paper 2's meaningless filter (Table A.7) and similarity spaces (Table A.8)."""
 
 from collections.abc import Collection
 from pathlib import Path
@@ -8,7 +8,8 @@ from veilcap.support.errors import UsageError
 from veilcap.support.text_files import read_text
 
 MEANINGLESS = frozenset(Path(__file__).with_name("meaningless.txt").read_text("utf-8").split())
-_PLURALS = {
+SIMILAR_LIST = Path(__file__).with_name("similar.txt")
+PLURAL_ENDINGS = {
     "": "s",
     "s": "ses",
     "x": "xes",
@@ -17,8 +18,6 @@ _PLURALS = {
     "y": "ies",
     "f": "ves",
     "fe": "ves",
-}
-_PLURALS |= {
     "man": "men",
     "mouse": "mice",
     "foot": "feet",
@@ -30,15 +29,20 @@ _PLURALS |= {
 
 def meaningful(text: str) -> list[str]:
     """The text's words outside the meaningless filter, each once."""
-    return list(dict.fromkeys(word for word in words(text) if word not in MEANINGLESS))
+    kept = [word for word in words(text) if word not in MEANINGLESS]
+    return list(dict.fromkeys(kept))
 
 
-def with_plurals(some: Collection[str]) -> set[str]:
-    """The words in both numbers, by their endings. Among them are some that are no words, which nobody says."""
-    swaps = [*_PLURALS.items(), *((many, one) for one, many in _PLURALS.items())]
-    return {
-        word.removesuffix(a) + b for a, b in swaps for word in some if word.endswith(a)
-    } - MEANINGLESS | set(some)
+def with_plurals(given: Collection[str]) -> set[str]:
+    """The words in both numbers, by their endings. Some are no words, but nobody says those."""
+    forms = set()
+    for word in given:
+        for singular, plural in PLURAL_ENDINGS.items():
+            if word.endswith(singular):
+                forms.add(word.removesuffix(singular) + plural)
+            if word.endswith(plural):
+                forms.add(word.removesuffix(plural) + singular)
+    return (forms - MEANINGLESS) | set(given)
 
 
 def check_keyword(word: str) -> str:
@@ -48,12 +52,20 @@ def check_keyword(word: str) -> str:
 
 
 def similar(word: str, more: Path | None = None) -> list[str]:
-    """The word, then every word that shares a line with it, in either number, in our list or in the file `more`.
+    """The word, and then every word that shares a line with it, in either number.
 
-    In a line with a colon, only the words before it bring the others along.
+    The lines are those of our list, and of the file `more`. In a line with a colon, only the words
+    before it bring the others along.
     """
-    paths = [Path(__file__).with_name("similar.txt"), *([more] if more else [])]
-    lines = [line.partition("#")[0] for path in paths for line in read_text(path).splitlines()]
+    lines = read_text(SIMILAR_LIST).splitlines()
+    if more:
+        lines += read_text(more).splitlines()
+
     forms = with_plurals([word])
-    groups = [words(line) for line in lines if forms.intersection(words(line.partition(":")[0]))]
-    return list(dict.fromkeys([word, *(other for group in groups for other in group)]))
+    found = [word]
+    for line in lines:
+        group, _, _comment = line.partition("#")
+        leaders, _, _followers = group.partition(":")
+        if forms.intersection(words(leaders)):
+            found += words(group)
+    return list(dict.fromkeys(found))

@@ -2,11 +2,11 @@
 
 import json
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from typer import Exit, Option
 
@@ -14,14 +14,17 @@ from veilcap.commands.flags import Beam, Device, ModelName, Photos, Recursive
 from veilcap.photos import Source, list_photos
 from veilcap.protection.folders import run
 from veilcap.protection.protected import open_photo
-from veilcap.support.errors import VeilcapWarning, check_limits
+from veilcap.support.errors import VeilcapWarning
 from veilcap.support.files import PathLike
+from veilcap.support.limits import BeamWidth
+from veilcap.support.settings import check_value
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
-    from veilcap.attacks.victims import Victim
     from veilcap.models.captioner import Captioner
 
-PHOTOS_AT_ONCE, BEAMS_AT_ONCE = 16, 256
+T = TypeVar("T")
+PHOTOS_AT_ONCE = 16
+BEAMS_AT_ONCE = 256  # of all the photos in a batch
 
 
 def caption(
@@ -29,10 +32,14 @@ def caption(
 ) -> str:
     """One sentence about a plain or a protected photo.
 
-    `model` is a shipped captioner's name, a checkpoint's folder, a model on the hub, or what `load_captioner` gave,
-    which saves loading it at each call.
+    `model` is a shipped captioner's name, a checkpoint's folder, a model on the hub, or what
+    `load_captioner` gave, which saves loading it at each call.
     """
-    return victim_for(model, device, beam).read([open_photo(photo)], beam)[0]
+    check_value("beam", beam, BeamWidth)
+    from veilcap.attacks.victims import load_victim
+
+    captioner = load_victim(model, device)
+    return captioner.read([open_photo(photo)], beam)[0]
 
 
 def caption_command(
@@ -44,49 +51,44 @@ def caption_command(
     recursive: Recursive = False,
 ) -> None:
     """Describe plain or protected photos. It never needs the key."""
-    files, captions = list(list_photos(photos, recursive)), []
-    for file, said in _captions(files, victim_for(model, device, beam), beam):
-        captions.append({"file": str(file), "caption": said})
-        if not said:
-            warnings.warn(
-                f"{file}: the caption is empty; the model needs more training",
-                VeilcapWarning,
-                stacklevel=1,
-            )
+    files = list(list_photos(photos, recursive))
+    check_value("beam", beam, BeamWidth)
+    from veilcap.attacks.victims import OwnVictim, load_victim
+
+    victim = load_victim(model, device)
+    if isinstance(victim, OwnVictim):
+        captions = _in_batches(files, victim.captioner, beam)
+    else:
+        captions = _for_each(files, lambda file: victim.read([open_photo(file)], beam)[0])
+
+    entries = []
+    for file, text in captions:
+        entries.append({"file": str(file), "caption": text})
+        if not text:
+            message = f"{file}: the caption is empty; the model needs more training"
+            warnings.warn(message, VeilcapWarning, stacklevel=1)
         if not as_json:
-            print(f"{file}: {said}", flush=True)
+            print(f"{file}: {text}", flush=True)
     if as_json:
-        print(json.dumps(captions))
-    raise Exit(int(len(captions) < len(files)))
+        print(json.dumps(entries))
+    raise Exit(0 if len(entries) == len(files) else 1)
 
 
-def victim_for(model: "PathLike | Captioner | Victim", device: str, beam: int) -> "Victim":
-    check_limits(beam=beam)
-    from veilcap.attacks.victims import load_victim
-
-    return load_victim(model, device)
-
-
-def _captions(files: list[Path], victim: "Victim", beam: int) -> Iterator[tuple[Path, str]]:
-    """Of each photo that can be read, a batch at a time, so that memory does not grow with the folder."""
-    from veilcap.attacks.victims import OwnVictim
+def _in_batches(files: list[Path], model: "Captioner", beam: int) -> Iterator[tuple[Path, str]]:
+    """Caption a batch at a time, so that memory does not grow with the folder."""
     from veilcap.models.decoding import describe
     from veilcap.models.encoder import photo_image, stacked
 
-    def read(file: Path) -> Any:
-        photo = open_photo(file)
-        return (
-            photo_image(photo, victim.size)
-            if isinstance(victim, OwnVictim)
-            else victim.read([photo], beam)[0]
-        )
+    images = _for_each(files, lambda file: photo_image(open_photo(file), model.settings.size))
+    batch_size = min(PHOTOS_AT_ONCE, max(BEAMS_AT_ONCE // beam, 1))
+    while batch := dict(islice(images, batch_size)):
+        captions = describe(model, stacked(list(batch.values())), beam)
+        yield from zip(batch, captions, strict=True)
 
-    outcomes = run({file: partial(read, file) for file in files}, "caption")
-    done = ((each.photo, each.value) for each in outcomes if each.value is not None)
-    if not isinstance(victim, OwnVictim):
-        yield from done
-        return
-    while images := dict(islice(done, min(PHOTOS_AT_ONCE, max(BEAMS_AT_ONCE // beam, 1)))):
-        yield from zip(
-            images, describe(victim.captioner, stacked([*images.values()]), beam), strict=True
-        )
+
+def _for_each(files: list[Path], work: Callable[[Path], T]) -> Iterator[tuple[Path, T]]:
+    """Each file with the result of its work. A file that fails is reported and left out."""
+    tasks = {file: partial(work, file) for file in files}
+    for outcome in run(tasks, "caption"):
+        if outcome.value is not None:
+            yield outcome.photo, outcome.value
