@@ -11,17 +11,17 @@ from made_up import captioning, cell, stored
 
 import veilcap
 from veilcap.evaluation.intervals import wilson
-from veilcap.report.estimates import estimate, estimates, gaps
+from veilcap.report.claims import claim, reaches, verdicts, widest_seed_spread
+from veilcap.report.estimates import Estimate, estimate, estimates, gaps
 from veilcap.report.results import quoted
-from veilcap.report.tables import Table, beside, described, judged
+from veilcap.report.tables import Table, beside, described
 from veilcap.studies.attacking import summarise
 from veilcap.studies.rows import Row
 from veilcap.studies.store import PUBLISHED
 
 
-def verdict(photos, *pairs, measure="CIDEr", luck=0):
-    found = gaps(photos, pairs, measure, luck)
-    return judged(found, found.least > 0, found.most < 0).verdict.iloc[0]
+def verdict(photos, *pairs, **bounds):
+    return claim(photos, pairs, **bounds).verdict.iloc[0]
 
 
 def test_every_published_record_is_one_line_with_its_own_numbers():
@@ -130,11 +130,39 @@ def test_pairing_tells_apart_rows_whose_own_intervals_overlap(tmp_path):
         "does not hold",
         "cannot be told",
     )
-    assert (verdict(photos, "ab", luck=1), verdict(photos, "ab", luck=3)) == (
+    assert (verdict(photos, "ab", seed_spread=1), verdict(photos, "ab", seed_spread=3)) == (
         "holds",
         "cannot be told",
     )
     assert (verdict(photos, "aa"), verdict(photos, "ac")) == ("cannot be told", "not measured")
+
+
+def test_a_claim_may_bound_a_gap_on_both_sides(tmp_path):
+    photos = stored(tmp_path, captioning("a", 32, noise=1), captioning("b", 30, noise=2))
+    assert verdict(photos, "ab", above=-4, below=4) == "holds"
+    assert verdict(photos, "ab", above=-2, below=2) == "cannot be told"
+    assert verdict(photos, "ab", above=-1, below=1) == "does not hold"
+    assert verdict(photos, "ba", above=-4) == "holds"
+
+
+def test_a_rate_reaches_a_bar_only_with_its_whole_interval():
+    found = [reaches(Estimate(60, 50, 70), bar) for bar in (50, 70, 71)]
+    assert found == ["holds", "cannot be told", "does not hold"]
+
+
+def test_the_seed_spread_is_that_of_the_row_whose_seeds_differ_most():
+    scores = pd.DataFrame({"row": list("aabbbc"), "CIDEr": [30, 31, 40, 44, 41, 90]})
+    assert widest_seed_spread(scores) == 4
+    assert widest_seed_spread(scores.iloc[:0]) == 0
+
+
+def test_a_table_of_verdicts_leaves_out_its_empty_columns(tmp_path):
+    photos = stored(tmp_path, captioning("a", 32, noise=1), captioning("b", 30, noise=2))
+    ours_only = verdicts({"a wins": claim(photos, ["ab"])})
+    assert list(ours_only.frame.columns) == ["Our gap"]
+    printed = pd.Series({"a": 9, "b": 5})
+    both = verdicts({"a wins": claim(photos, ["ab"], printed=printed)})
+    assert both.frame["The paper's"].to_dict() == {("a wins", "holds", "a − b"): "+4.0"}
 
 
 def test_one_seed_that_disagrees_withholds_the_verdict(tmp_path):

@@ -1,7 +1,11 @@
-"""Means and paired gaps with 95% intervals, from the lines of `results(per_photo=True)`. Rates are in per cent.
+"""Means and paired gaps with 95% intervals, from the lines of `results(per_photo=True)`.
 
-Caption scores are bootstrapped as notebook 02 shows. What is yes or no gets Wilson's interval. The photo is the unit:
-where it was attacked several times, or in several rows, it counts once, with its mean.
+Caption scores are bootstrapped as notebook 02 shows. What is yes or no gets Wilson's interval, and
+rates are in per cent. The photo is the unit: where it was attacked several times, or in several
+rows, it counts once, with its mean.
+
+A run is the lines of one row and one seed. A measure is a name such as "success", or a reading and
+a name such as "greedy.success".
 """
 
 import math
@@ -17,6 +21,9 @@ from veilcap.evaluation.counts import METRICS, PhotoScores
 from veilcap.support.errors import UsageError
 
 Pair = tuple[str, str]
+RunPair = tuple[pd.DataFrame, pd.DataFrame]
+
+# Measures that count how often something happened.
 COUNTED = (
     "success",
     "kar",
@@ -27,10 +34,15 @@ COUNTED = (
     "invents_person",
     "invents_cover",
 )
+# Measures that a record holds in 0..1, and a table shows in per cent.
 RATES = (*COUNTED, "precision", "recall", "precision_anywhere", "recall_anywhere", "tpr", "trr")
+# What a record holds of each photo, from which all the caption scores of any subset follow.
+_PHOTO_FIELDS = ("CIDEr", "ROUGE_L", "bleu_counts", "meteor_counts")
 
 
 class Estimate(NamedTuple):
+    """A value with the ends of its 95% interval."""
+
     value: float = math.nan
     low: float = math.nan
     high: float = math.nan
@@ -38,151 +50,261 @@ class Estimate(NamedTuple):
     def __format__(self, spec: str) -> str:
         if math.isnan(self.value):
             return "unavailable"
-        return "{} [{}, {}]".format(*(format(number, spec or ".1f") for number in self))
+        spec = spec or ".1f"
+        return f"{self.value:{spec}} [{self.low:{spec}}, {self.high:{spec}}]"
+
+
+class _Gap(NamedTuple):
+    estimate: Estimate
+    by_seed: tuple[float, ...]  # of a caption score; empty for any other measure
+    photos: int
 
 
 def estimate(photos: pd.DataFrame, measure: str) -> Estimate:
-    """The measure over these lines, which for a caption score are one row's. Its seeds are averaged."""
+    """The measure over these lines, averaged over seeds. For a caption score, give one row's."""
     return _estimates(photos, [measure])[measure]
 
 
 def estimates(
     photos: pd.DataFrame, rows: Iterable[str], measures: Sequence[str] = METRICS
 ) -> pd.DataFrame:
-    """An `Estimate` for each row and measure, or NaN if it has no record. Like the papers, it shows one seed."""
-    first = dict(
-        iter(photos[photos.seed == photos.groupby("row").seed.transform("min")].groupby("row"))
-    )
-    lines = {row: _estimates(first[row], measures) if row in first else {} for row in rows}
-    return pd.DataFrame(
-        list(lines.values()), pd.Index(list(lines), name="row"), list(measures), object
-    )
+    """An `Estimate` for each row and measure, or NaN for a row that has no record.
+
+    Like the papers, it shows one seed: each row's lowest.
+    """
+    lowest_seed = photos.groupby("row").seed.transform("min")
+    first_runs = {row: run for row, run in photos[photos.seed == lowest_seed].groupby("row")}
+    lines = {}
+    for row in rows:
+        lines[row] = _estimates(first_runs[row], measures) if row in first_runs else {}
+    index = pd.Index(list(lines), name="row")
+    return pd.DataFrame(list(lines.values()), index, columns=list(measures), dtype=object)
 
 
 def gaps(
     photos: pd.DataFrame,
     pairs: Iterable[Pair] | Mapping[str, Sequence[Pair]],
     measure: str | Pair = "CIDEr",
-    luck: float = 0.0,
+    seed_spread: float = 0.0,
     printed: pd.Series | None = None,
 ) -> pd.DataFrame:
     """For each pair of rows, the first minus the second, on the photos and seeds that they share.
 
-    A mapping names groups of attack rows' pairs, which are pooled. Two measures are one for each side. `least` and
-    `most` are the bounds that a verdict must respect: of the interval, of each seed's own gap and, with one seed, of
-    `luck` to either side. `printed` has a paper's values by row, whose gap is then given as `paper`.
+    A mapping names groups of attack rows' pairs, which are pooled. Two measures are one for each
+    side. `printed` has a paper's values by row. The columns are:
+
+        gap          an `Estimate`, or NaN if no pair has its records
+        least, most  the bounds that a verdict must respect: those of the interval, of each seed's
+                     own gap and, with only one seed, of `seed_spread` to either side
+        seeds        each seed's own gap, for a caption score
+        photos       how many were compared
+        paper        the same gap in `printed`
     """
-    groups = pairs if isinstance(pairs, Mapping) else {f"{a} − {b}": [(a, b)] for a, b in pairs}
-    runs: dict[str, dict[int, pd.DataFrame]] = {}
-    named = photos.row.isin([row for group in groups.values() for pair in group for row in pair])
-    for (row, seed), run in _runs(photos[named]).items():
-        runs.setdefault(row, {})[seed] = run
-    lines, measures = {}, (measure, measure) if isinstance(measure, str) else measure
+    if isinstance(pairs, Mapping):
+        groups = pairs
+    else:
+        groups = {f"{first} − {second}": [(first, second)] for first, second in pairs}
+    measures = (measure, measure) if isinstance(measure, str) else measure
+
+    named_rows = []
+    for group in groups.values():
+        for pair in group:
+            named_rows.extend(pair)
+    runs = _runs(photos[photos.row.isin(named_rows)])
+
+    lines = {}
     for label, group in groups.items():
-        found = [_paired_runs(runs.get(a, {}), runs.get(b, {})) for a, b in group]
-        line = _gap([pair for some in found for pair in some], *measures) or {"gap": math.nan}
-        if "seeds" in line:
-            (value, low, high), spread = line["gap"], luck * (len(line["seeds"]) < 2)
-            bounds = low, high, value - spread, value + spread, *line["seeds"]
-            line |= {"least": np.min(bounds), "most": np.max(bounds)}
+        run_pairs = []
+        measured = 0
+        for first, second in group:
+            shared = _paired_runs(runs.get(first, {}), runs.get(second, {}))
+            if shared:
+                run_pairs += shared
+                measured += 1
+        if 0 < measured < len(group):
+            label = f"{label} ({measured} of {len(group)} pairs)"
+        lines[label] = _gap_line(run_pairs, measures, seed_spread)
         if printed is not None:
-            line["paper"] = fmean(
-                printed.get(a, math.nan) - printed.get(b, math.nan) for a, b in group
-            )
-        made = sum(map(bool, found))
-        lines[label + f" ({made} of {len(group)} pairs)" * (0 < made < len(group))] = line
+            lines[label]["paper"] = _printed_gap(printed, group)
+
+    index = pd.Index(list(lines), name="comparison")
     columns = ["gap", "least", "most", "seeds", "photos", "paper"]
-    return pd.DataFrame(list(lines.values()), pd.Index(list(lines), name="comparison"), columns)
+    return pd.DataFrame(list(lines.values()), index, columns)
 
 
-def _runs(photos: pd.DataFrame) -> dict[Any, pd.DataFrame]:
-    """Each row's and seed's lines, which must come from one record."""
-    runs = dict(iter(photos.groupby(["row", "seed"])))
-    if mixed := [row for (row, _), run in runs.items() if run.path.nunique() > 1]:
-        raise UsageError(
-            f"the row {mixed[0]} stands in several profiles or studies here; take the lines of one"
-        )
+def split_measure(measure: str) -> tuple[str, str]:
+    """The reading and the name: "greedy.kar" is ("greedy", "kar"), and "kar" is ("", "kar")."""
+    reading, _, name = measure.rpartition(".")
+    return reading, name
+
+
+def _column(reading: str, name: str) -> str:
+    return f"{reading}.{name}" if reading else name
+
+
+def _runs(photos: pd.DataFrame) -> dict[str, dict[int, pd.DataFrame]]:
+    """The lines by row and then by seed. Those of one run must come from one record."""
+    runs: dict[str, dict[int, pd.DataFrame]] = {}
+    for (row, seed), run in photos.groupby(["row", "seed"]):
+        if run.path.nunique() > 1:
+            raise UsageError(
+                f"the row {row} stands in several profiles or studies here; take the lines of one"
+            )
+        runs.setdefault(row, {})[seed] = run
     return runs
 
 
 def _estimates(photos: pd.DataFrame, measures: Sequence[str]) -> dict[str, Estimate]:
-    found, runs = dict.fromkeys(measures, Estimate()), list(_runs(photos).values())
-    for reading in {
-        measure.rpartition(".")[0] for measure in measures if measure.rpartition(".")[2] in METRICS
-    }:
-        if runs and all(counts := [_counts(run, reading) for run in runs]):
-            values, ends = intervals.aggregate(counts), intervals.bootstrap(counts)
-            found |= {
-                f"{reading}.{name}".lstrip("."): Estimate(values[name], *ends[name])
-                for name in ends
-            }
+    runs: list[pd.DataFrame] = []
+    for by_seed in _runs(photos).values():
+        runs.extend(by_seed.values())
+
+    found = {}
+    caption_scores = {}  # by reading, as one bootstrap gives all of a reading's scores
     for measure in measures:
-        name = measure.rpartition(".")[2]
-        if (
-            name not in METRICS
-            and (each := _pooled([_by_photo(run, measure) for run in runs])).size
-        ):
-            found[measure] = Estimate(
-                each.mean(), *(intervals.rate if name in COUNTED else intervals.of_mean)(each)
-            )
+        reading, name = split_measure(measure)
+        if name not in METRICS:
+            found[measure] = _mean_over_photos(runs, measure)
+            continue
+        if reading not in caption_scores:
+            caption_scores[reading] = _caption_scores(runs, reading)
+        found[measure] = caption_scores[reading].get(name, Estimate())
     return found
 
 
-def _paired_runs(
-    a: dict[int, pd.DataFrame], b: dict[int, pd.DataFrame]
-) -> list[tuple[pd.DataFrame, pd.DataFrame]]:
-    """Both rows in each seed that they share, or else in their first. Runs on two copies of a corpus do not pair."""
-    runs = [(a[seed], b[seed]) for seed in a if seed in b] or list(
-        zip(a.values(), b.values(), strict=False)
-    )[:1]
-    copies = {
-        (side.corpus.iloc[0], side["data.fingerprint"].iloc[0]) for pair in runs for side in pair
-    }
-    return runs if len(copies) == len(dict(copies)) else []
+def _caption_scores(runs: list[pd.DataFrame], reading: str) -> dict[str, Estimate]:
+    """Each caption score that all the runs have."""
+    counts = [_photo_scores(run, reading) for run in runs]
+    if not counts or not all(counts):
+        return {}
+    values = intervals.aggregate(counts)
+    ends = intervals.bootstrap(counts)
+    return {name: Estimate(values[name], *ends[name]) for name in ends}
 
 
-def _gap(
-    runs: list[tuple[pd.DataFrame, pd.DataFrame]], first: str, second: str
-) -> dict[str, Any] | None:
-    (reading, _, name), other = first.rpartition("."), second.rpartition(".")[0]
+def _mean_over_photos(runs: list[pd.DataFrame], measure: str) -> Estimate:
+    values = _pooled([_by_photo(run, measure) for run in runs])
+    if not values.size:
+        return Estimate()
+    _, name = split_measure(measure)
+    low, high = intervals.rate(values) if name in COUNTED else intervals.of_mean(values)
+    return Estimate(values.mean(), low, high)
+
+
+def _paired_runs(first: dict[int, pd.DataFrame], second: dict[int, pd.DataFrame]) -> list[RunPair]:
+    """Two rows' runs in each seed that they share, or else in the lowest seed of each."""
+    if not first or not second:
+        return []
+    pairs = [(first[seed], second[seed]) for seed in first if seed in second]
+    if not pairs:
+        pairs = [(first[min(first)], second[min(second)])]
+
+    fingerprints: dict[str, str] = {}
+    for pair in pairs:
+        for run in pair:
+            fingerprint = run["data.fingerprint"].iloc[0]
+            if fingerprints.setdefault(run.corpus.iloc[0], fingerprint) != fingerprint:
+                return []  # runs on two copies of one corpus do not pair
+    return pairs
+
+
+def _gap_line(run_pairs: list[RunPair], measures: Pair, seed_spread: float) -> dict[str, Any]:
+    _, name = split_measure(measures[0])
     if name in METRICS:
-        a, b = [_counts(x, reading) for x, _ in runs], [_counts(y, other) for _, y in runs]
-        if len({frozenset(run) for run in a + b}) != 1 or not (
-            found := intervals.paired(a, b).get(name)
-        ):
-            return None
-        each = [
-            intervals.aggregate(x)[name] - intervals.aggregate(y)[name]
-            for x, y in zip(a, b, strict=True)
-        ]
-        return {"gap": Estimate(*found), "seeds": tuple(each), "photos": len(a[0])}
-    sides = [_by_photo(x, first).align(_by_photo(y, second), join="inner") for x, y in runs]
-    left, right = _pooled([x for x, _ in sides]), _pooled([y for _, y in sides])
+        gap = _gap_in_caption_score(run_pairs, *measures)
+    else:
+        gap = _gap_in_mean(run_pairs, *measures)
+    if gap is None:
+        return {"gap": math.nan}
+
+    value, low, high = gap.estimate
+    bounds = [low, value, high, *gap.by_seed]
+    if len(gap.by_seed) < 2:
+        bounds += [value - seed_spread, value + seed_spread]
+    return {
+        "gap": gap.estimate,
+        "least": np.min(bounds),
+        "most": np.max(bounds),
+        "seeds": gap.by_seed,
+        "photos": gap.photos,
+    }
+
+
+def _gap_in_caption_score(run_pairs: list[RunPair], first: str, second: str) -> _Gap | None:
+    first_reading, name = split_measure(first)
+    second_reading, _ = split_measure(second)
+    firsts = [_photo_scores(run, first_reading) for run, _ in run_pairs]
+    seconds = [_photo_scores(run, second_reading) for _, run in run_pairs]
+
+    sets_of_photos = {frozenset(scores) for scores in firsts + seconds}
+    if len(sets_of_photos) != 1:  # CIDEr's weights come from the photos that are scored together
+        return None
+    paired = intervals.paired(firsts, seconds).get(name)
+    if not paired:
+        return None
+
+    by_seed = []
+    for one, other in zip(firsts, seconds, strict=True):
+        by_seed.append(intervals.aggregate(one)[name] - intervals.aggregate(other)[name])
+    return _Gap(Estimate(*paired), tuple(by_seed), photos=len(firsts[0]))
+
+
+def _gap_in_mean(run_pairs: list[RunPair], first: str, second: str) -> _Gap | None:
+    firsts = []
+    seconds = []
+    for first_run, second_run in run_pairs:
+        one = _by_photo(first_run, first)
+        other = _by_photo(second_run, second)
+        one, other = one.align(other, join="inner")
+        firsts.append(one)
+        seconds.append(other)
+    left = _pooled(firsts)
+    right = _pooled(seconds)
     if not left.size:
         return None
-    yes_or_no = name in COUNTED and np.isin([left, right], (0, 100)).all()
-    ends = intervals.of_paired_rates(left, right) if yes_or_no else intervals.of_mean(left - right)
-    return {"gap": Estimate((left - right).mean(), *ends), "seeds": (), "photos": left.size}
+
+    _, name = split_measure(first)
+    differences = left - right
+    is_yes_or_no = name in COUNTED and np.isin([left, right], (0, 100)).all()
+    if is_yes_or_no:
+        low, high = intervals.of_paired_rates(left, right)
+    else:
+        low, high = intervals.of_mean(differences)
+    return _Gap(Estimate(differences.mean(), low, high), by_seed=(), photos=left.size)
 
 
-def _counts(run: pd.DataFrame, reading: str) -> PhotoScores:
-    """A captioning run's photos as its record has them; none if it lacks that reading."""
-    names = ["CIDEr", "ROUGE_L", "bleu_counts", "meteor_counts"]
-    table = run.reindex(columns=[f"{reading}.{name}".lstrip(".") for name in names]).astype(object)
-    lines = zip(run.photo, table.where(table.notna(), None).to_numpy().tolist(), strict=True)
-    return {
-        photo: dict(zip(names, values, strict=True))
-        for photo, values in lines
-        if values[0] is not None
-    }
+def _printed_gap(printed: pd.Series, group: Sequence[Pair]) -> float:
+    """The mean gap in a paper's values, which is NaN if the paper lacks one of the rows."""
+    differences = []
+    for first, second in group:
+        differences.append(printed.get(first, math.nan) - printed.get(second, math.nan))
+    return fmean(differences)
+
+
+def _photo_scores(run: pd.DataFrame, reading: str) -> PhotoScores:
+    """A captioning run's photos as its record has them. It has none if it lacks the reading."""
+    columns = [_column(reading, field) for field in _PHOTO_FIELDS]
+    table = run.reindex(columns=columns).astype(object)
+    table = table.where(table.notna(), None)
+    scores = {}
+    for photo, values in zip(run.photo, table.to_numpy().tolist(), strict=True):
+        fields = dict(zip(_PHOTO_FIELDS, values, strict=True))
+        if fields["CIDEr"] is not None:
+            scores[photo] = fields
+    return scores
 
 
 def _by_photo(run: pd.DataFrame, measure: str) -> pd.Series:
-    scale = 100 if measure.rpartition(".")[2] in RATES else 1
-    values = pd.Series(run.get(measure, math.nan), run.index, float) * scale
+    """Each photo's mean in one run. Photos that lack the measure are left out."""
+    values = pd.Series(run.get(measure, math.nan), run.index, dtype=float)
+    _, name = split_measure(measure)
+    if name in RATES:
+        values = values * 100
     return values.groupby(run.photo).mean().dropna()
 
 
 def _pooled(runs: list[pd.Series]) -> np.ndarray:
-    """Each photo's mean over the runs, in the order of their names."""
-    return pd.concat(runs).groupby(level=0).mean().to_numpy() if runs else np.empty(0)
+    """Each photo's mean over the runs, in the order of the photos' names."""
+    if not runs:
+        return np.empty(0)
+    return pd.concat(runs).groupby(level=0).mean().to_numpy()

@@ -2,7 +2,7 @@
 
 import io
 import tomllib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import pandas as pd
@@ -15,8 +15,12 @@ from veilcap.support.errors import UsageError
 from veilcap.support.files import Paths
 from veilcap.support.progress import log
 
-_HEAD = ["profile", "study", "row", "seed"]
+Labelled = tuple[str, Path, Record]  # a record, with its row's name in a table and its file
+
+_FIRST_COLUMNS = ("profile", "study", "row", "seed")
+# The further fields of a record that become columns.
 _DETAILS = (
+    "data",
     "seconds",
     "peak_megabytes",
     "device",
@@ -31,94 +35,125 @@ _DETAILS = (
 def results(
     records: Paths | Lab | None = None, *, study: str | None = None, per_photo: bool = False
 ) -> pd.DataFrame:
-    """A line for each row and seed, or with `per_photo` for each of their photos. Settings and scores are columns.
+    """A line for each row and seed, or with `per_photo` for each of their photos.
 
-    `records` is a runs folder or any folders and files of records, a notebook's lab, or None for the published ones.
-    Lines with one `profile`, `study` and `row` differ only in their seed: a run of that name with other settings or
-    data is `row@digest`. Further readings have dotted names, such as `clear.CIDEr` and `greedy.success`.
-    A `study` that the published records lack is an error. Other records that lack it give an empty table.
+    `records` is a runs folder or any folders and files of records, a notebook's lab, or None for
+    the published ones. Settings and scores are columns, and further readings have dotted names,
+    such as `clear.CIDEr` and `greedy.success`.
+
+    Lines with one `profile`, `study` and `row` differ only in their seed: a run of that name with
+    other settings or data is `row@digest`.
+
+    A `study` that the published records lack is an error. Other records that lack it give an empty
+    table, which has the usual columns, so that the code for a table still runs.
     """
-    found = list(records.records(study)) if isinstance(records, Lab) else _stored(records)
-    studies = sorted({record["study"] for *_, record in found})
-    if studies and study not in (None, *studies):
+    if isinstance(records, Lab):
+        found = list(records.records(study))
+    else:
+        found = _stored(store.PUBLISHED if records is None else records)
+
+    studies = sorted({record["study"] for _, _, record in found})
+    if study is not None and studies and study not in studies:
+        listed = ", ".join(studies)
         if records is None:
-            raise UsageError(
-                f"there is no published study {study!r}: choose among {', '.join(studies)}"
-            )
-        log.warning("these records have no study %r, only %s", study, ", ".join(studies))
-    if len(table := _table(found, study, per_photo)):
-        return table
-    return _table(_stored(), study, per_photo).iloc[
-        :0
-    ]  # with the usual columns, so that code for a table still runs
+            raise UsageError(f"there is no published study {study!r}: choose among {listed}")
+        log.warning("these records have no study %r, only %s", study, listed)
+
+    table = _table(_lines(found, study, per_photo))
+    if table.empty:
+        return _table(_lines(_stored(store.PUBLISHED), study, per_photo)).iloc[:0]
+    return table
 
 
 def quoted(table: str) -> pd.DataFrame:
     """What a paper prints in a table such as "paper1-table5", by our names for its rows."""
-    tables = tomllib.loads(Path(__file__).with_name("papers.toml").read_text("utf-8"))
-    return pd.read_csv(io.StringIO(tables[table]), index_col="row")
+    text = Path(__file__).with_name("papers.toml").read_text("utf-8")
+    as_csv = tomllib.loads(text)[table]
+    return pd.read_csv(io.StringIO(as_csv), index_col="row")
 
 
-def _stored(records: Paths | None = None) -> list[tuple[str, Path, Record]]:
-    return list(store.labelled(store.gather(store.PUBLISHED if records is None else records)))
+def _stored(paths: Paths) -> list[Labelled]:
+    return list(store.labelled(store.gather(paths)))
 
 
-def _table(
-    found: list[tuple[str, Path, Record]], study: str | None, per_photo: bool
-) -> pd.DataFrame:
-    lines = []
-    for name, path, record in sorted(
-        found, key=lambda each: (each[2]["study"], each[0], each[2]["seed"])
-    ):
-        if study in (None, record["study"]):
-            line = (
-                {field: record[field] for field in _HEAD}
-                | {"row": name}
-                | _settings(record["settings"])
-            )
-            details = flat(
-                {field: record[field] for field in ("data", *_DETAILS) if field in record}
-            )
-            if history := record.get("history"):
-                details["dev_CIDEr"] = max(
-                    epoch["dev_CIDEr"] for epoch in history
-                )  # of the epoch that was kept
-            own = (
-                _photos(record)
-                if per_photo
-                else [_scores(record["scores"], record.get("clear", {}).get("scores"))]
-            )
-            lines += [line | details | each | {"path": path} for each in own]
-    table = pd.DataFrame(lines)
-    return table.reindex(columns=list(dict.fromkeys([*_HEAD, *table.filter(METRICS), *table])))
+def _table(lines: Iterable[Record]) -> pd.DataFrame:
+    """The lines as a frame, with the columns that say whose they are first, and the scores next."""
+    table = pd.DataFrame(list(lines))
+    in_front = [*_FIRST_COLUMNS, *table.filter(METRICS)]
+    others = [column for column in table if column not in in_front]
+    return table.reindex(columns=in_front + others)
+
+
+def _lines(found: list[Labelled], study: str | None, per_photo: bool) -> Iterator[Record]:
+    for name, path, record in sorted(found, key=_order):
+        if study is not None and record["study"] != study:
+            continue
+        shared = _of_the_run(name, record)
+        if per_photo:
+            scored: Iterable[Record] = _photos(record)
+        else:
+            clear = record.get("clear", {})
+            scored = [_scores(record["scores"], clear.get("scores"))]
+        for scores in scored:
+            yield shared | scores | {"path": path}
+
+
+def _order(labelled: Labelled) -> tuple[str, str, int]:
+    name, _, record = labelled
+    return record["study"], name, record["seed"]
+
+
+def _of_the_run(name: str, record: Record) -> Record:
+    """The columns that all of a record's lines share."""
+    line = {field: record[field] for field in _FIRST_COLUMNS}
+    line["row"] = name
+    line |= _settings(record["settings"])
+    details = {field: record[field] for field in _DETAILS if field in record}
+    line |= flat(details)
+    if record.get("history"):  # training keeps the epoch that did best on dev
+        line["dev_CIDEr"] = max(epoch["dev_CIDEr"] for epoch in record["history"])
+    return line
 
 
 def _settings(settings: Record) -> Record:
-    """Each under its own name, as `but` takes it. Of a row that this one starts from, only whether there is one."""
-    found: Record = {}
+    """Each setting under its own name, as `but` takes it."""
+    columns: Record = {}
     for name, value in store.completed(settings).items():
-        if name == "start_from":
-            found[name] = value is not None
-        elif isinstance(value, dict) and name != "trained":
-            found = found | _settings(value) if name == "row" else found | flat(value)
-        elif name != "trained":  # a victim's row
-            found |= flat({name: value})
-    return found
+        if name == "trained":  # a victim's row, whose settings are not the attack's
+            continue
+        if name == "start_from":  # likewise another row: say only whether there is one
+            columns[name] = value is not None
+        elif not isinstance(value, dict):
+            columns |= flat({name: value})
+        elif name == "row":  # the row that a job such as a timing is about
+            columns |= _settings(value)
+        else:
+            columns |= flat(value)
+    return columns
 
 
-def _scores(scores: Record, clear: Record | None) -> Record:
-    named = flat(scores | ({"clear": clear} if clear else {})).items()
-    return {
-        {"steps": "steps_taken"}.get(name, name.removeprefix("readings.")): value
-        for name, value in named
-    }
+def _scores(scores: Record, clear: Record | None = None) -> Record:
+    """A run's or a photo's scores as columns. `clear` has the same on unencrypted photos."""
+    if clear:
+        scores = scores | {"clear": clear}
+    columns = {}
+    for name, value in flat(scores).items():
+        if name == "steps":  # which is also a setting
+            name = "steps_taken"
+        columns[name.removeprefix("readings.")] = value
+    return columns
 
 
 def _photos(record: Record) -> Iterator[Record]:
-    photos, clear = record.get("photos", {}), record.get("clear", {})
+    photos = record.get("photos", {})
     if isinstance(photos, list):  # an attack's, which may hold a photo several times
-        yield from ({"photo": photo["file"]} | _scores(photo, None) for photo in photos)
+        for photo in photos:
+            yield {"photo": photo["file"]} | _scores(photo)
         return
+
+    clear_photos = record.get("clear", {}).get("photos", {})
     for name, photo in photos.items():
-        said = {"caption": record["captions"][name]} if "captions" in record else {}
-        yield {"photo": name} | said | _scores(photo, clear.get("photos", {}).get(name))
+        line = {"photo": name}
+        if "captions" in record:
+            line["caption"] = record["captions"][name]
+        yield line | _scores(photo, clear_photos.get(name))

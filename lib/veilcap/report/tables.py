@@ -1,151 +1,213 @@
-"""Tables as Markdown, LaTeX and HTML, in each of which a cell's text stays text; and tables of verdicts."""
+"""Tables as Markdown, LaTeX and HTML, in each of which an entry's text stays text."""
 
 import html
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
 NOT_MEASURED = "not measured"
 HEADINGS = {
-    **{f"Bleu_{n}": f"BLEU-{n}" for n in range(1, 5)},
-    **{name: name.upper() for name in ("kar", "tpr", "trr", "l2", "rms", "psnr", "ssim")},
+    "Bleu_1": "BLEU-1",
+    "Bleu_2": "BLEU-2",
+    "Bleu_3": "BLEU-3",
+    "Bleu_4": "BLEU-4",
     "ROUGE_L": "ROUGE-L",
+    "kar": "KAR",
+    "tpr": "TPR",
+    "trr": "TRR",
+    "l2": "L2",
+    "rms": "RMS",
+    "psnr": "PSNR",
+    "ssim": "SSIM",
     "cl_score": "CL_score",
     "similar_kar": "KAR of similar words",
     "precision_anywhere": "Precision, any position",
     "recall_anywhere": "Recall, any position",
 }
+# The formats of those measures that do not have one digit after the point.
 DIGITS = {"cl_score": ".2f", "l2": ".2f", "rms": ".2f", "ssim": ".3f", "photos": ".0f"}
-_LATEX = str.maketrans(
-    {
-        **{mark: "\\" + mark for mark in "&%$#_{}"},
-        **{
-            mark: "{" + mark + "}" for mark in "[]*"
-        },  # they would be read as part of the row break before them
-        **{
-            mark: f"${name}$"
-            for mark, name in {"×": r"\times", "±": r"\pm", "α": r"\alpha", "−": "-"}.items()
-        },
-        **{mark: f"${mark}$" for mark in "<>|"},
-        "\\": r"\textbackslash{}",
-        "~": r"\textasciitilde{}",
-        "^": r"\textasciicircum{}",
-        "–": "--",
-    }
-)
+
+_READING_AND_NAME = re.compile(r"([\w-]+)\.(\w+)")
+# Markdown's marks, and a bracket that would make a link of the brackets before it.
+_MARKDOWN_MARK = re.compile(r"[\\`*_<>|$&~]|(?<=\])[(\[]")
+_SPACE_IN_INTERVAL = re.compile(r"(\[[-+.\d]+,) (?=[-+.\d]+\])")
+_LATEX_ESCAPES = {
+    "&": r"\&",
+    "%": r"\%",
+    "$": r"\$",
+    "#": r"\#",
+    "_": r"\_",
+    "{": r"\{",
+    "}": r"\}",
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    # At the start of a line, these would be read as part of the row break before them.
+    "[": "{[}",
+    "]": "{]}",
+    "*": "{*}",
+    # These are missing from LaTeX's text fonts.
+    "<": "$<$",
+    ">": "$>$",
+    "|": "$|$",
+    "×": r"$\times$",
+    "±": r"$\pm$",
+    "α": r"$\alpha$",
+    "−": "$-$",
+    "–": "--",
+}
 
 
 def heading(column: str) -> str:
-    """The column `greedy.kar` is headed "KAR, greedy"."""
-    reading, name = (
-        found.groups("")
-        if (found := re.fullmatch(r"(?:([\w-]+)\.)?(\w+)", column))
-        else ("", column)
-    )
-    return HEADINGS.get(name, name[:1].upper() + name[1:]) + f", {reading}" * bool(reading)
+    """What a reader sees above a column: `greedy.kar` is headed "KAR, greedy"."""
+    dotted = _READING_AND_NAME.fullmatch(column)
+    if dotted:
+        reading, name = dotted.groups()
+        return f"{heading(name)}, {reading}"
+    capitalised = column[:1].upper() + column[1:]
+    return HEADINGS.get(column, capitalised)
 
 
 def as_text(frame: pd.DataFrame, spec: str = "", missing: str = NOT_MEASURED) -> pd.DataFrame:
-    """Numbers and estimates in this format, or else with their measure's digits."""
+    """Numbers and estimates in the format `spec`, or else with their measure's digits."""
 
-    def written(column: pd.Series) -> pd.Series:
-        digits = spec or DIGITS.get(str(column.name).rpartition(".")[2], ".1f")
-        return column.map(
-            lambda v: v if isinstance(v, str) else missing if pd.isna(v) else format(v, digits)
-        )
+    def entry_as_text(value: Any, digits: str) -> str:
+        if isinstance(value, str):
+            return value
+        if pd.isna(value):
+            return missing
+        return format(value, digits)
 
-    return frame.astype(object).apply(written).astype(object)
+    def column_as_text(column: pd.Series) -> pd.Series:
+        measure = str(column.name).rpartition(".")[2]
+        digits = spec or DIGITS.get(measure, ".1f")
+        return column.map(lambda value: entry_as_text(value, digits))
+
+    return frame.astype(object).apply(column_as_text).astype(object)
 
 
 def beside(ours: pd.DataFrame, theirs: pd.DataFrame, spec: str = ".2f") -> pd.DataFrame:
     """Each of our lines, and below it the paper's for that row, as text."""
-    sides = {
-        "ours": as_text(ours),
-        "the paper": as_text(theirs[theirs.index.isin(ours.index)], spec, "–"),
-    }
+    theirs = theirs[theirs.index.isin(ours.index)]
+    sides = {"ours": as_text(ours), "the paper": as_text(theirs, spec, missing="–")}
     both = pd.concat(sides, names=["source"]).reset_index("source").fillna("")
     return both.sort_index(key=ours.index.get_indexer, kind="stable")
 
 
 def described(lines: pd.DataFrame) -> str:
-    """A sentence that says whose numbers these lines of `results` are, and whether a GPU made any."""
+    """A note that says whose numbers these lines of `results` are, and whether a GPU made any."""
     if lines.empty:
         return "We have no record of these rows."
     runs = lines.drop_duplicates("path")
-    cards = " or ".join(sorted(set(runs["hardware.name"][runs.device.str.startswith("cuda")])))
-    where = f", run {'partly ' * (runs.device == 'cpu').any().item()}on an {cards}" if cards else ""
-    text = f"Ours: {'; '.join(sorted(set('the ' + runs.profile + ' profile on ' + runs['data.name'])))}{where}."
+    sources = "the " + runs.profile + " profile on " + runs["data.name"]
+    note = "Ours: " + "; ".join(sorted(set(sources)))
+
+    on_gpu = runs[runs.device.str.startswith("cuda")]
+    if not on_gpu.empty:
+        cards = " or ".join(sorted(set(on_gpu["hardware.name"])))
+        how = "run partly" if (runs.device == "cpu").any() else "run"
+        note += f", {how} on an {cards}"
+    note += "."
+
     if (runs["data.name"] == "scenes").any():
-        text += " Scores on drawn scenes only show that the code works."
-    if runs.groupby("corpus")["data.fingerprint"].nunique().max() > 1:
-        text += " The rows were made on different copies of the data, such as yours and ours."
-    return text
+        note += " Scores on drawn scenes only show that the code works."
+    copies_by_corpus = runs.groupby("corpus")["data.fingerprint"].nunique()
+    if copies_by_corpus.max() > 1:
+        note += " The rows were made on different copies of the data, such as yours and ours."
+    return note
 
 
 @dataclass(frozen=True)
 class Table:
-    """A frame with its index, under a title. A notebook shows a table that is a cell's last value."""
+    """A frame with its index, under a title. A notebook shows one that is a cell's last value."""
 
     title: str
     frame: pd.DataFrame
     note: str = ""
 
-    def _grid(self) -> list[list[str]]:
-        """The header and the lines. What repeats the line above is left out of the index."""
-        index = self.frame.index.to_frame(index=False).astype(str)
-        index = index.mask((index == index.shift()).cummin(axis=1), "")
-        text = pd.concat([index, as_text(self.frame).reset_index(drop=True)], axis=1)
-        return [[heading(str(name)) for name in text.columns], *text.to_numpy().tolist()]
-
     def markdown(self) -> str:
-        def escaped(text: str) -> str:
-            return re.sub(r"[\\`*_<>|$&~]|(?<=\])[(\[]", r"\\\g<0>", " ".join(text.split()))
-
-        header, *body = ("| " + " | ".join(map(escaped, line)) + " |" for line in self._grid())
+        header, *body = self._grid()
         lines = [
-            f"**{escaped(self.title)}**",
+            f"**{_in_markdown(self.title)}**",
             "",
-            header,
-            "|---" * len(self._grid()[0]) + "|",
-            *body,
+            _markdown_line(header),
+            "|---" * len(header) + "|",
+            *map(_markdown_line, body),
+            "",
+            _in_markdown(self.note),
         ]
-        return "\n".join([*lines, "", escaped(self.note)]).strip() + "\n"
+        return "\n".join(lines).strip() + "\n"
 
     def latex(self) -> str:
-        def escaped(text: str) -> str:
-            return " ".join(text.split()).translate(_LATEX)
-
-        header, *body = (" & ".join(map(escaped, line)) + r" \\" for line in self._grid())
+        header, *body = self._grid()
+        caption = _in_latex(f"{self.title}. {self.note}")
+        alignments = "l" * len(header)
         lines = [
             r"% Needs \usepackage{booktabs, adjustbox}",
             r"\begin{table}",
             r"\centering",
-            rf"\caption{{{escaped(f'{self.title}. {self.note}')}}}",
+            rf"\caption{{{caption}}}",
             r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.8\textheight}",
-            rf"\begin{{tabular}}{{{'l' * len(self._grid()[0])}}}",
-            *(r"\toprule", header, r"\midrule", *body, r"\bottomrule"),
-            *(r"\end{tabular}", r"\end{adjustbox}", r"\end{table}"),
+            rf"\begin{{tabular}}{{{alignments}}}",
+            r"\toprule",
+            _latex_line(header),
+            r"\midrule",
+            *map(_latex_line, body),
+            r"\bottomrule",
+            r"\end{tabular}",
+            r"\end{adjustbox}",
+            r"\end{table}",
         ]
         return "\n".join(lines) + "\n"
 
     def _repr_html_(self) -> str:
         header, *body = self._grid()
         table = pd.DataFrame(body, columns=header).to_html(index=False, border=0)
-        table = re.sub(
-            r"(\[[-+.\d]+,) (?=[-+.\d]+\])", r"\1&nbsp;", table
-        )  # no line breaks inside an interval
+        table = _SPACE_IN_INTERVAL.sub(r"\1&nbsp;", table)  # so that no line breaks there
         table = re.sub(r"\n *<(t[dh])>", r'<\1 style="text-align:left">', table)
-        title, note = html.escape(self.title), html.escape(self.note)
-        return f'<div class="tex2jax_ignore mathjax_ignore"><b>{title}</b>{table}<p><small>{note}</small></p></div>'
+        title = f"<b>{html.escape(self.title)}</b>"
+        note = f"<p><small>{html.escape(self.note)}</small></p>"
+        # The classes keep Jupyter from reading dollar signs as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{title}{table}{note}</div>'
 
     def __repr__(self) -> str:
         return self.markdown()
 
+    def _grid(self) -> list[list[str]]:
+        """The header and the lines. What repeats the line above is left out of the index."""
+        index = self.frame.index.to_frame(index=False).astype(str)
+        same_as_above = index == index.shift()
+        # A repeated label stays if one to its left has changed.
+        index = index.mask(same_as_above.cummin(axis=1), "")
+        entries = as_text(self.frame).reset_index(drop=True)
+        text = pd.concat([index, entries], axis=1)
+        header = [heading(str(column)) for column in text.columns]
+        return [header, *text.to_numpy().tolist()]
+
+
+def _in_markdown(text: str) -> str:
+    one_line = " ".join(text.split())
+    return _MARKDOWN_MARK.sub(r"\\\g<0>", one_line)
+
+
+def _markdown_line(entries: list[str]) -> str:
+    return "| " + " | ".join(map(_in_markdown, entries)) + " |"
+
+
+def _in_latex(text: str) -> str:
+    one_line = " ".join(text.split())
+    return "".join(_LATEX_ESCAPES.get(letter, letter) for letter in one_line)
+
+
+def _latex_line(entries: list[str]) -> str:
+    return " & ".join(map(_in_latex, entries)) + r" \\"
+
 
 def judged(found: pd.DataFrame, holds: pd.Series, fails: pd.Series) -> pd.DataFrame:
-    """A claim's `gaps` with its verdict. One comparison against it refutes it; it holds only if all are for it."""
+    """A claim's `gaps` with its verdict."""
     undecided = NOT_MEASURED if found.gap.isna().all() else "cannot be told"
     return found.assign(
         verdict="does not hold" if fails.any() else "holds" if holds.all() else undecided
