@@ -1,4 +1,4 @@
-"""`veilcap run --slurm`, with a stand-in for sbatch that only notes its calls, and the tasks run here."""
+"""`veilcap run --slurm`, with a stand-in for sbatch that notes its calls. The tasks run here."""
 
 import logging
 import os
@@ -11,7 +11,7 @@ import pytest
 from small_training import Killed
 
 import veilcap
-from veilcap.batch.slurm import seconds_for
+from veilcap.batch.planning import seconds_for
 from veilcap.studies.lab import Lab
 from veilcap.support.progress import log
 from veilcap.training import loop

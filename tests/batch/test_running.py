@@ -19,9 +19,14 @@ from veilcap.studies.lab import Lab
 from veilcap.studies.notebooks import open_lab
 from veilcap.support import course
 from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.parameters import check_parameters
 
 DEFAULTS = 'profile = "demo"\ndata_dir = ""\ndevice = "cpu"\nseed = 0\nruns_dir = ""\n'
 STUDY = DEFAULTS + "rows = []\nrerun = False\nrate = 0.1\nsizes = [1, 2]\n"
+DEFINE_MINE = """
+blocked = lab.row("captioning", "blocked")
+lab.define("captioning", {"mine": blocked.but(rate=math.pi)})
+"""
 
 
 def write(path, *sources, defaults=DEFAULTS):
@@ -31,6 +36,15 @@ def write(path, *sources, defaults=DEFAULTS):
     ]
     kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
     nbformat.write(new_notebook(cells=cells, metadata={"kernelspec": kernel}), path)
+    return path
+
+
+def write_rows(path, source):
+    """A notebook with a `rows` cell, and an import that would fail if it were executed."""
+    write(path, "import not_there\nimport math", source, defaults=STUDY)
+    notebook = nbformat.read(path, as_version=4)
+    notebook.cells[2].metadata.tags = ["rows"]
+    nbformat.write(notebook, path)
     return path
 
 
@@ -62,18 +76,18 @@ def _elsewhere(tmp_path, monkeypatch):
 )
 def test_a_wrong_parameter_fails(passed, message):
     with pytest.raises(UsageError, match=message):
-        course.check_parameters(after(STUDY, PythonTranslator.codify(passed)))
+        check_parameters(after(STUDY, PythonTranslator.codify(passed)))
 
 
 @pytest.mark.parametrize(
     "passed", [{}, {"rate": 1}, {"rows": "a,b"}, {"rows": ["a"]}, {"rerun": True, "seed": 3}]
 )
 def test_a_right_parameter_passes(passed):
-    course.check_parameters(after(STUDY, PythonTranslator.codify(passed)))
+    check_parameters(after(STUDY, PythonTranslator.codify(passed)))
 
 
 def test_a_reader_may_edit_the_parameters_cell_and_run_it_again():
-    course.check_parameters(after(STUDY, "other = 1", STUDY + "photo = 'mine.png'"))
+    check_parameters(after(STUDY, "other = 1", STUDY + "photo = 'mine.png'"))
 
 
 def test_the_notebooks_folder_shares_the_projects_runs(tmp_path, monkeypatch):
@@ -91,7 +105,8 @@ def test_the_notebooks_folder_shares_the_projects_runs(tmp_path, monkeypatch):
 def test_plain_papermill_fails_on_a_misspelt_name(tmp_path):
     path = write(
         tmp_path / "a.ipynb",
-        "from veilcap.support.course import check_parameters\ncheck_parameters(globals())",
+        "from veilcap.support.parameters import check_parameters",
+        "check_parameters(globals())",
     )
     with pytest.raises(papermill.PapermillExecutionError, match="did you mean 'seed'"):
         papermill.execute_notebook(path, tmp_path / "out.ipynb", {"sede": 1}, progress_bar=False)
@@ -159,6 +174,33 @@ def test_a_dry_run_keeps_to_the_rows_of_the_notebooks_named():
     assert "captioning/full-aes" in rows("09") and "captioning/baseline" not in rows("09")
 
 
+@pytest.mark.parametrize("content", [None, "", '{"cells": []}'])
+def test_the_course_is_planned_without_its_notebooks(content, tmp_path, monkeypatch):
+    def planned(*notebooks, **options):
+        return veilcap.run(notebooks, profile="cpu", rerun=True, **options)
+
+    expected = planned(dry_run=True)
+    monkeypatch.setattr(course, "ROOT", tmp_path)
+    (tmp_path / "notebooks").mkdir()
+    if content is not None:
+        for path in course.notebooks():
+            path.write_text(content)
+
+    assert planned(dry_run=True) == expected
+    assert planned(rows="blocked", dry_run=True) == ["captioning/blocked"]
+    (script,) = planned("03", "03_training", slurm=True)
+    assert "rows=(captioning/proposed captioning/dual-stream)" in Path(script).read_text()
+    with pytest.raises(UsageError, match="no row 'blokced'"):
+        planned("05", rows="blokced", dry_run=True)
+
+
+def test_a_row_that_a_reader_added_to_the_course_is_found_by_its_name(tmp_path, monkeypatch):
+    monkeypatch.setattr(course, "ROOT", tmp_path)
+    (tmp_path / "notebooks").mkdir()
+    write_rows(course.find("05"), DEFINE_MINE)
+    assert veilcap.run("05", rows="mine", dry_run=True) == ["captioning/mine"]
+
+
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])
 def test_a_notebook_is_found_by_number_or_name(name):
     assert course.find(name).name == "11_figures.ipynb"
@@ -166,17 +208,9 @@ def test_a_notebook_is_found_by_number_or_name(name):
 
 def test_a_row_in_a_users_notebook_is_listed_and_a_broken_cell_is_named(tmp_path):
     def dry_run(source):
-        notebook = nbformat.read(
-            write(tmp_path / "a.ipynb", "import not_there\nimport math", source, defaults=STUDY), 4
-        )
-        notebook.cells[2].metadata.tags = ["rows"]
-        nbformat.write(notebook, tmp_path / "a.ipynb")
-        return veilcap.run(tmp_path / "a.ipynb", rows="mine", dry_run=True)
+        return veilcap.run(write_rows(tmp_path / "a.ipynb", source), rows="mine", dry_run=True)
 
-    define = (
-        'lab.define("captioning", {"mine": lab.row("captioning", "blocked").but(rate=math.pi)})'
-    )
-    assert dry_run(define) == ["captioning/mine"]
+    assert dry_run(DEFINE_MINE) == ["captioning/mine"]
     with pytest.raises(
         VeilcapError, match=r"a\.ipynb, in the cell that begins 'rate = 1 / 0': ZeroDivision"
     ):
@@ -201,9 +235,8 @@ def test_ctrl_c_ends_a_run_with_one_line(tmp_path):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        preexec_fn=lambda: signal.signal(
-            signal.SIGINT, signal.SIG_DFL
-        ),  # a background job would ignore it
+        # A background job would ignore the signal.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     while process.poll() is None and not Path("started").exists():
         time.sleep(0.1)
@@ -213,9 +246,15 @@ def test_ctrl_c_ends_a_run_with_one_line(tmp_path):
 
 
 def test_a_sweep_in_yaml_needs_no_python(scenes, monkeypatch, capsys):
-    Path("sweep.yaml").write_text(
-        "wide:\n  base: blocked\n  corpus: any\n  epochs: 1\n  rate: 1e-3\n  grid: {width: [16, 32]}\n  seeds: [0, 2]"
-    )
+    Path("sweep.yaml").write_text("""
+wide:
+  base: blocked
+  corpus: any
+  epochs: 1
+  rate: 1e-3
+  grid: {width: [16, 32]}
+  seeds: [0, 2]
+""")
     rows = [f"captioning/wide-width-{width}{seed}" for width in (16, 32) for seed in ("", "-seed2")]
     assert veilcap.run("sweep.yaml", data=scenes, dry_run=True) == rows
     assert command(monkeypatch, "run", "sweep.yaml", "--data", scenes) == 0
@@ -233,7 +272,8 @@ def test_a_sweep_in_yaml_needs_no_python(scenes, monkeypatch, capsys):
         ("blocked: {epochs: 1}", "give this one another name"),
         ("a: {grid: {width: 8}}", "each setting a list"),
         ("a: {grid: 4}", "own is `model: {grid: 7}`"),
-        ("a: {seeds: 3}", "list of whole numbers"),
+        ("a: {seeds: 3}", "a list, each item of which is a whole number"),
+        ("a: {seeds: []}", "seeds of a is empty"),
         ("a: {base: nothing}", "base is 'nothing'"),
         ("a: {epochs: 1, training: {epochs: 2}}", "'epochs' stands twice"),
         ("a: {epochs: 1, grid: {epochs: [2]}}", "'epochs' stands twice"),

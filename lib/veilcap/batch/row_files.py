@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import yaml
 
@@ -13,76 +13,131 @@ from veilcap.studies.lab import Lab
 from veilcap.studies.rows import Cell, Job, Row
 from veilcap.studies.store import record_name, split_seed
 from veilcap.support.errors import UsageError
+from veilcap.support.settings import Range, check_value
 from veilcap.support.text_files import read_text
 
-_PARTS = {"model", "training", "attack", "start_from", "grid"}
+DEFAULT_BASE = "proposed"
+# The settings whose value may be a mapping, as each row of a sweep is.
+_NESTED = {"model", "training", "attack", "start_from", "grid"}
 
 
 def read_row(path: Path, named: Mapping[str, Row]) -> Row:
-    """Settings over those of the row that `base` names. Without a `corpus`, the data folder may hold any."""
+    """The file's settings, over those of the row that its `base` names.
+
+    Without a `corpus`, the data folder may hold any.
+    """
     if not path.is_file():
         raise UsageError(f"{path}: not a settings file, nor one of the rows {', '.join(named)}")
-    with _settings(path) as values:
-        return _row({"corpus": "any"} | values, named)
+    with _settings(path) as settings:
+        return _row({"corpus": "any"} | settings, named)
 
 
 def define_sweep(path: Path, lab: Lab) -> None:
-    """Define the file's rows. Under each name stand a `base`, its changes, and perhaps a `grid` of them and `seeds`.
+    """Define the file's rows in the lab.
 
-    A file of plain settings is one row, under the file's name.
+    Under each name stand a `base`, its changes, and perhaps a `grid` of changes and `seeds`. A file
+    of plain settings is one row, under the file's name.
     """
     with _settings(path) as content:
-        is_one_row = (
-            not all(isinstance(each, dict) for each in content.values()) or content.keys() & _PARTS
-        )
-        for name, given in ({path.stem: content} if is_one_row else content).items():
-            values = dict(given)  # YAML may share it between rows
-            grid, seeds = values.pop("grid", {}), values.pop("seeds", [0])
-            if not isinstance(grid, dict) or not all(
-                isinstance(each, list) and each for each in grid.values()
-            ):
-                other = "; the model's own is `model: {grid: 7}`" * isinstance(grid, int)
-                raise UsageError(
-                    f"the grid of {name} must give each setting a list, as in `width: [64, 128]`{other}"
-                )
-            if not (
-                isinstance(seeds, list)
-                and seeds
-                and all(type(seed) is int and seed >= 0 for seed in seeds)
-            ):
-                raise UsageError(
-                    f"the seeds of {name} must be a list of whole numbers from 0, not {seeds!r}"
-                )
-            if twice := grid.keys() & values.keys():
-                raise UsageError(
-                    f"{min(twice)!r} stands twice in {name}: by itself, and in the grid"
-                )
-            studies = {row: study for study, row in lab.known}
-            named = {row: job for (_, row), job in lab.known.items()}
-            for point in product(*grid.values()):
-                changes = dict(zip(grid, point, strict=True))
-                row, (label, first) = _row(values | changes, named), split_seed(str(name))
-                label += "".join(
-                    f"-{setting}-{str(value).rpartition(':')[2]}"
-                    for setting, value in changes.items()
-                )
-                if named.get(label, row) != row:
-                    raise UsageError(
-                        f"there is a row {label} with other settings: give this one another name"
-                    )
-                rows = {record_name(label, first + seed): row for seed in seeds}
-                lab.define(studies[(values | changes).get("base", "proposed")], rows, live=rows)
+        only_mappings = all(isinstance(value, dict) for value in content.values())
+        if only_mappings and _NESTED.isdisjoint(content):
+            for name, entry in content.items():
+                _define_entry(str(name), entry, lab)
+        else:
+            _define_entry(path.stem, content, lab)
+
+
+def _define_entry(name: str, entry: Mapping[str, Any], lab: Lab) -> None:
+    """Define a row for each point of the entry's grid and each of its seeds."""
+    settings = dict(entry)  # a copy, since YAML may share one mapping between entries
+    grid = settings.pop("grid", {})
+    seeds = settings.pop("seeds", [0])
+    _check_grid(name, grid, settings)
+    check_value(f"the list of seeds of {name}", seeds, list[Annotated[int, Range(0)]])
+    if not seeds:
+        raise UsageError(f"the list of seeds of {name} is empty")
+
+    named = {row: job for (_, row), job in lab.known.items()}
+    study_of = {row: study for study, row in lab.known}
+    stem, first_seed = split_seed(name)
+    for point in product(*grid.values()):
+        varied = dict(zip(grid, point, strict=True))
+        changes = settings | varied
+        row = _row(changes, named)
+        label = _label(stem, varied)
+        if label in named and named[label] != row:
+            raise UsageError(
+                f"there is a row {label} with other settings: give this one another name"
+            )
+        study = study_of[changes.get("base", DEFAULT_BASE)]
+        rows = {record_name(label, first_seed + seed): row for seed in seeds}
+        lab.define(study, rows, live=rows)
+
+
+def _check_grid(name: str, grid: Any, settings: Mapping[str, Any]) -> None:
+    expected = f"the grid of {name} must give each setting a list, as in `width: [64, 128]`"
+    if isinstance(grid, int):
+        raise UsageError(expected + "; the model's own is `model: {grid: 7}`")
+    if not isinstance(grid, dict):
+        raise UsageError(expected)
+    for setting, values in grid.items():
+        if not isinstance(values, list) or not values:
+            raise UsageError(expected)
+        if setting in settings:
+            raise UsageError(f"{setting!r} stands twice in {name}: by itself, and in the grid")
+
+
+def _label(stem: str, varied: Mapping[str, Any]) -> str:
+    """The name of one point of a grid, such as "wide-width-128"."""
+    label = stem
+    for setting, value in varied.items():
+        without_module = str(value).rpartition(":")[2]
+        label += f"-{setting}-{without_module}"
+    return label
+
+
+def _row(settings: Mapping[str, Any], named: Mapping[str, Job]) -> Any:
+    """The row that `base` names, changed by the other settings."""
+    changes = dict(settings)
+    base = _named_row("base", changes.pop("base", DEFAULT_BASE), named)
+    if isinstance(changes.get("start_from"), str):
+        changes["start_from"] = _named_row("start_from", changes["start_from"], named)
+    if isinstance(base, Cell):
+        victim = named.get(changes.get("victim", ""))
+        if isinstance(victim, Row):
+            changes.setdefault("trained", victim)
+    if "seed" in changes:
+        raise UsageError("a seed is not a setting: give --seed, or in a sweep a list of `seeds`")
+
+    row = base.but(**changes)
+    if isinstance(row, Row) and "corpus" in changes:
+        return _on_corpus(row, row.corpus)
+    return row
+
+
+def _named_row(setting: str, name: Any, named: Mapping[str, Job]) -> Job:
+    if not isinstance(name, str) or name not in named:
+        raise UsageError(f"{setting} is {name!r}, and must be one of {', '.join(named)}")
+    return named[name]
+
+
+def _on_corpus(row: Row, corpus: str) -> Row:
+    """The row on this corpus, and likewise each row that it starts from."""
+    if row.start_from is None:
+        return replace(row, corpus=corpus)
+    return replace(row, corpus=corpus, start_from=_on_corpus(row.start_from, corpus))
 
 
 class _Loader(yaml.SafeLoader):
     """Refuses a key that stands twice, of which PyYAML would keep the second."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        for place, (key, _) in enumerate(node.value):
-            if any(key.value == other.value for other, _ in node.value[:place]):
-                raise UsageError(
-                    f"{key.value!r} stands twice, the second time on line {key.start_mark.line + 1}"
-                )
+        seen = []
+        for key, _ in node.value:
+            if key.value in seen:
+                line = key.start_mark.line + 1
+                raise UsageError(f"{key.value!r} stands twice, the second time on line {line}")
+            seen.append(key.value)
         return super().construct_mapping(node, deep)
 
 
@@ -92,34 +147,10 @@ def _settings(path: Path) -> Iterator[dict[str, Any]]:
     if not path.is_file():
         raise UsageError(f"{path}: no such file")
     try:
-        if not isinstance(values := yaml.load(read_text(path), _Loader), dict):
+        content = yaml.load(read_text(path), _Loader)
+        if not isinstance(content, dict):
             raise UsageError("expected settings, one `name: value` to a line")
-        yield values
+        yield content
     except (yaml.YAMLError, UsageError, TypeError) as error:
-        raise UsageError(f"{path}: {' '.join(str(error).split())}") from None
-
-
-def _row(values: dict[str, Any], named: Mapping[str, Job]) -> Any:
-    changes: dict[str, Any] = {"base": "proposed"} | values
-    for setting in (
-        ("base", "start_from") if isinstance(changes.get("start_from"), str) else ("base",)
-    ):
-        if not isinstance(changes[setting], str) or changes[setting] not in named:
-            raise UsageError(
-                f"{setting} is {changes[setting]!r}, and must be one of {', '.join(named)}"
-            )
-        changes[setting] = named[changes[setting]]
-    if isinstance(base := changes.pop("base"), Cell) and isinstance(
-        named.get(changes.get("victim", "")), Row
-    ):
-        changes.setdefault("trained", named[changes["victim"]])
-    if "seed" in changes:
-        raise UsageError("a seed is not a setting: give --seed, or in a sweep a list of `seeds`")
-    row = base.but(**changes)
-    return _on_corpus(row, row.corpus) if isinstance(row, Row) and "corpus" in changes else row
-
-
-def _on_corpus(row: Row, corpus: str) -> Row:
-    return replace(
-        row, corpus=corpus, start_from=row.start_from and _on_corpus(row.start_from, corpus)
-    )
+        one_line = " ".join(str(error).split())
+        raise UsageError(f"{path}: {one_line}") from None

@@ -1,28 +1,18 @@
 """`run`: notebooks, and files of rows, in a batch."""
 
-import hashlib
-import json
-import math
 import os
 import shlex
-import sys
-import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
-from tqdm import tqdm
 from typer import Argument, Option
 
 from veilcap.commands.flags import Device, Seed
 from veilcap.support import course
-from veilcap.support.code_cells import code_cells
+from veilcap.support.code_cells import declared
 from veilcap.support.errors import UsageError
-from veilcap.support.files import PathLike, Paths, as_paths, read_json, write_json
-from veilcap.support.progress import log
-
-if TYPE_CHECKING:
-    from veilcap.studies.lab import Lab
+from veilcap.support.files import PathLike, Paths, as_paths
 
 YAML = (".yaml", ".yml")
 
@@ -41,66 +31,63 @@ def run(
     rows_only: bool = False,
     slurm: bool = False,
 ) -> list[str]:
-    """Execute notebooks into `runs/<profile>/` and return the copies' paths; with `dry_run`, the rows still to do.
+    """Execute notebooks into `runs/<profile>/`, and return the paths of the copies.
 
-    With nothing named, all of the course's are run, or with `rows` those that take rows. After a failure or an
-    interruption, the same call skips the notebooks that it had finished. A YAML file of rows may stand in a notebook's
-    place, and gives its records' paths, as notebooks do with `rows_only`. `slurm` only writes a script for the call.
+    With nothing named, all of the course's are run, or with `rows` those that take rows. After a
+    failure or an interruption, the same call skips the notebooks that it had finished. A YAML file
+    of rows may stand in a notebook's place, and gives the paths of its records.
+
+    Three options execute no notebook. `dry_run` returns the rows still to do, `rows_only` runs them
+    and returns the paths of their records, and `slurm` writes a script for the call.
     """
+    from veilcap.batch import planning
     from veilcap.batch.row_files import define_sweep
     from veilcap.batch.slurm import write_script
-    from veilcap.studies.lab import read_rows
     from veilcap.studies.notebooks import open_lab, row_names
 
-    if dry_run + rows_only + slurm > 1:
+    modes = [dry_run, rows_only, slurm]
+    if sum(modes) > 1:
         raise UsageError("give only one of --dry-run, --rows-only and --slurm")
+
+    # A YAML file may be given among the notebooks or among the rows.
+    given = as_paths(notebooks)
     rows = [rows] if isinstance(rows, str) else list(rows)
-    sweeps = [path for path in as_paths(notebooks) + as_paths(rows) if path.suffix in YAML]
-    wanted = list(row_names(row for row in rows if Path(row) not in sweeps))
-    named = [path for path in as_paths(notebooks) if path not in sweeps]
-    paths = _chosen(named, bool(wanted)) if named or not sweeps else []
-    values = {"profile": profile, "data_dir": os.fspath(data or ""), "device": device, "seed": seed}
-    values |= {"runs_dir": os.fspath(runs or ""), "rows": wanted, "rerun": rerun}
-    values |= (
-        {"device": "cpu"} if slurm and device == "cuda" else {}
-    )  # a cluster's login node need not have a GPU
-    swept, planned = open_lab(values), open_lab(values)
-    for path in sweeps:
-        define_sweep(path, swept)
-        define_sweep(path, planned)
-    if dry_run or wanted or rows_only or slurm:
-        for path in paths:
-            read_rows(path, planned)
-        untagged = "".join(
-            source
-            for path in paths
-            if path not in course.notebooks()
-            for source in [cell.source for cell in code_cells(path)]
-        )
-        planned.check_rows(
-            also=[name for name in wanted if (name.rpartition("/")[2] or name) in untagged]
-        )
-    if dry_run:
-        return _pending(planned)
-    if slurm:
-        return [str(write_script(planned, named + sweeps, device))]
-    if rows_only:
-        return [str(path) for path in planned.run()]
-    if wanted and not sweeps and not any("rows" in course.declared(path) for path in paths):
-        raise UsageError("rows were named, but none of the notebooks takes rows")
-    outputs = {
-        path: swept.folder / (f"{path.stem}.seed{seed}.ipynb" if seed else path.name)
-        for path in paths
+    sweeps = [path for path in given + as_paths(rows) if path.suffix in YAML]
+    named = [path for path in given if path not in sweeps]
+    wanted = row_names(row for row in rows if Path(row) not in sweeps)
+    paths = _found(named) if named or sweeps else course.notebooks()
+
+    parameters = {
+        "profile": profile,
+        "data_dir": os.fspath(data or ""),
+        "device": device,
+        "seed": seed,
+        "runs_dir": os.fspath(runs or ""),
+        "rows": list(wanted),
+        "rerun": rerun,
     }
-    for output in outputs.values():
-        if output.exists() and any(map(output.samefile, paths)):
-            raise UsageError(
-                f"{output}: the executed copy would replace this notebook; move it, or name other --runs"
-            )
-    records = swept.run() if sweeps else []
-    if outputs:
-        _execute(outputs, values, swept.folder)
-    return [str(path) for path in (*records, *outputs.values())]
+    if slurm and device == "cuda":
+        parameters["device"] = "cpu"  # a cluster's login node need not have a GPU
+
+    if any(modes) or wanted:  # with `wanted`, so that a misspelt row stops the run at once
+        planned = open_lab(parameters)
+        for sweep in sweeps:
+            define_sweep(sweep, planned)
+        planning.define_rows(paths, planned)
+        if dry_run:
+            return planning.dry_run(planned)
+        if slurm:
+            return [str(write_script(planned, named + sweeps, device))]
+        if rows_only:
+            return [str(record) for record in planned.run()]
+
+    if wanted and not sweeps:
+        taking_rows = [path for path in paths if "rows" in declared(path)]
+        if not taking_rows:
+            raise UsageError("rows were named, but none of the notebooks takes rows")
+        if not named:
+            paths = taking_rows
+    return [str(path) for path in _run_batch(sweeps, paths, parameters)]
 
 
 def run_command(
@@ -134,19 +121,21 @@ def run_command(
     ] = False,
 ) -> None:
     """Execute notebooks with papermill, or run the rows of a YAML file, into runs/<profile>/."""
-    names = notebooks or []
-    if rows:  # an option takes one value, so `--rows a b` leaves b among the notebooks
-        further = [
-            name
-            for name in names
-            if Path(name).suffix not in (".ipynb", *YAML) and not course.find(name)
-        ]
-        names, rows = [name for name in names if name not in further], rows + further
+    names = []
+    wanted = list(rows or ())
+    for name in notebooks or ():
+        # An option takes one value, so `--rows a b` leaves b among the notebooks.
+        is_file = Path(name).suffix in (".ipynb", *YAML)
+        if rows and not is_file and course.find(name) is None:
+            wanted.append(name)
+        else:
+            names.append(name)
+
     lines = run(
         names,
         profile=profile,
         data=data,
-        rows=rows or (),
+        rows=wanted,
         seed=seed,
         device=device,
         rerun=rerun,
@@ -163,81 +152,50 @@ def run_command(
         print("Done. Written:", *lines, sep="\n  ")
 
 
-def _pending(lab: "Lab") -> list[str]:
-    """The rows still to do. The log says why a record does not count, and how long they will take."""
-    from veilcap.batch.slurm import seconds_for
-    from veilcap.studies.store import NO_RECORD
-
-    pending = lab.pending()
-    if lab.profile != "demo" and lab.data_dir is None:
-        log.info(
-            "Where its corpus is not at hand, a published record counts. On your copy of the data it may not."
-        )
-    for name, why in pending.items():
-        if why != NO_RECORD:
-            log.info("%s: %s", name, why)
-    if seconds := seconds_for(lab, [*pending]):
-        total, longest = (f"{math.ceil(each(seconds.values()) / 60):,} min" for each in (sum, max))
-        log.info(
-            "Roughly %s in all and %s for the longest, on the machines of the most similar records.",
-            total,
-            longest,
-        )
-    if len(seconds) < len(pending):
-        log.info(
-            "No estimate for %d of them, until a similar row has a record.",
-            len(pending) - len(seconds),
-        )
-    return list(pending)
+def _found(names: list[Path]) -> list[Path]:
+    """The notebooks of these names, each once."""
+    by_file_name: dict[str, Path] = {}
+    for name in names:
+        path = course.find(name)
+        if path is None:
+            raise UsageError(f"{name}: no such notebook; there are {', '.join(course.NOTEBOOKS)}")
+        earlier = by_file_name.setdefault(path.name, path)
+        if earlier.resolve() != path.resolve():
+            raise UsageError(f"{name}: its output would overwrite that of {earlier}")
+    return list(by_file_name.values())
 
 
-def _chosen(names: list[Path], with_rows: bool) -> list[Path]:
-    paths: dict[str, Path] = {}
-    for name in (os.fspath(each) for each in names):
-        if (path := course.find(name)) is None:
-            raise UsageError(
-                f"{name}: no such notebook; there are {', '.join(p.stem for p in course.notebooks())}"
-            )
-        if not paths.setdefault(path.name, path).samefile(path):
-            raise UsageError(f"{name}: its output would overwrite that of {paths[path.name]}")
-    return list(paths.values()) or [
-        p for p in course.notebooks() if not with_rows or "rows" in course.declared(p)
-    ]
+def _run_batch(sweeps: list[Path], notebooks: list[Path], parameters: dict[str, Any]) -> list[Path]:
+    """Run the sweeps' rows and then the notebooks. Return the records and the executed copies."""
+    from veilcap.batch.row_files import define_sweep
+    from veilcap.studies.notebooks import open_lab
 
+    lab = open_lab(parameters)
+    for sweep in sweeps:
+        define_sweep(sweep, lab)
+    outputs = _outputs(notebooks, lab.folder, lab.seed)
 
-def _execute(outputs: dict[Path, Path], values: dict[str, Any], folder: Path) -> None:
-    try:
-        from veilcap.batch.execution import execute
-    except ModuleNotFoundError as error:
-        raise UsageError(
-            f"running notebooks needs {error.name}: install veilcap with its 'notebooks' extra"
-        ) from error
-    journal = (
-        folder
-        / f".unfinished-{_digest(json.dumps([values, list(map(str, outputs))]).encode())}.json"
-    )
-    finished = read_json(journal) if journal.exists() else {}
-    for number, (path, output) in enumerate(outputs.items(), 1):
-        label, version = f"[{number}/{len(outputs)}] {path.name}", _digest(path.read_bytes())
-        if finished.get(path.name) == version and output.exists():
-            log.info("%s: finished before the run stopped", label)
-            continue
-        log.info("%s", label)
-        started, takes = time.monotonic(), course.declared(path)
+    records = lab.run() if sweeps else []
+    if notebooks:
         try:
-            execute(
-                path,
-                output,
-                {name: value for name, value in values.items() if name in takes},
-                sys.stderr,
+            from veilcap.batch.execution import execute_all
+        except ModuleNotFoundError as error:
+            raise UsageError(
+                f"running notebooks needs {error.name}: install veilcap with its 'notebooks' extra"
+            ) from error
+        execute_all(outputs, parameters, lab.folder)
+    return [*records, *outputs.values()]
+
+
+def _outputs(notebooks: list[Path], folder: Path, seed: int) -> dict[Path, Path]:
+    """Where each notebook's executed copy goes."""
+    outputs = {}
+    for path in notebooks:
+        output = folder / (f"{path.stem}.seed{seed}.ipynb" if seed else path.name)
+        if output.exists() and any(output.samefile(other) for other in notebooks):
+            raise UsageError(
+                f"{output}: the executed copy would replace this notebook; "
+                "move it, or name other --runs"
             )
-        except KeyboardInterrupt:
-            log.error("%s: interrupted; the same command goes on from here", label)
-            raise
-        log.info("%s: done in %s", label, tqdm.format_interval(time.monotonic() - started))
-        write_json(journal, finished := finished | {path.name: version})
-    journal.unlink(missing_ok=True)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:12]
+        outputs[path] = output
+    return outputs

@@ -17,41 +17,40 @@ from veilcap.support.files import PathLike, folded
 
 Captions = PathLike | Mapping[Any, str | Sequence[str]]
 
+_SUFFIX = re.compile(r"\.[a-z]\w*$")
+# MSCOCO's files end in their id, padded to twelve digits: COCO_val2014_000000000042.jpg.
+_COCO_ID = re.compile(r"(?:^|[\\/_])(?=\d{12}\b)0+(\d+)(?:\.\w+)?$")
+
 
 def score(results: Captions, references: Captions) -> dict[str, Any]:
     """Bleu_1 to Bleu_4, METEOR, ROUGE_L and CIDEr, times 100. METEOR is None without Java.
 
-    Each side is a mapping from photo to captions, a caption file of any kind that we read, or a corpus's folder. A
-    result finds its references by the photo's name, by its COCO id, or by its file name without folders and suffix.
+    Each side is a mapping from photo to captions, a caption file of any kind that we read, or a
+    corpus's folder. A result finds its references by the photo's name, by its COCO id, or by its
+    file name without folders and suffix.
     """
-    said_in, said = _captions(results, "the results", "result")
-    truths_in, truths = _captions(references, "the references", "caption")
-    texts, aliases = defaultdict(list), defaultdict(set)
-    for caption in (caption for caption in truths if caption.text):
-        texts[caption.photo].append(caption.text)
-    for photo, number in {(caption.photo, caption.id) for caption in truths if caption.text}:
-        for alias in (*_aliases(photo), number):
-            aliases[alias].add(photo)
-    if unknown := [
-        caption.photo for caption in said if aliases.keys().isdisjoint(_aliases(caption.photo))
-    ]:
-        share = f"{len(unknown)} of the {len(said)} photos of {said_in}"
-        raise VeilcapError(f"{truths_in}: no reference for {share}, such as {unknown[0]}")
+    results_name, said = _captions(results, "the results", "result")
+    references_name, truths = _captions(references, "the references", "caption")
+    known = _References(truths)
+
+    matches = [known.photos_for(result) for result in said]
+    unknown = [result.photo for result, photos in zip(said, matches, strict=True) if not photos]
+    if unknown:
+        share = f"{len(unknown)} of the {len(said)} photos of {results_name}"
+        raise VeilcapError(f"{references_name}: no reference for {share}, such as {unknown[0]}")
+
     candidates: dict[str, str] = {}
-    for name, text, *_ in said:
-        photo, *others = (
-            [name]
-            if name in texts
-            else sorted(next(filter(None, map(aliases.get, _aliases(name)))))
-        )
+    for result, (photo, *others) in zip(said, matches, strict=True):
         if others:
-            raise VeilcapError(f"{said_in}: {name} could be {photo} or {others[0]} of {truths_in}")
+            choices = f"{photo} or {others[0]} of {references_name}"
+            raise VeilcapError(f"{results_name}: {result.photo} could be {choices}")
         if photo in candidates:
             raise VeilcapError(
-                f"{said_in}: {photo} has more than one result; results come first, then references"
+                f"{results_name}: {photo} has more than one result; "
+                "results come first, then references"
             )
-        candidates[photo] = text
-    return score_captions(candidates, texts).overall
+        candidates[photo] = result.text
+    return score_captions(candidates, known.texts).overall
 
 
 def score_command(
@@ -65,23 +64,53 @@ def score_command(
 ) -> None:
     """Score captions with BLEU, METEOR, ROUGE-L and CIDEr, times 100. METEOR needs Java."""
     scores = score(results, references)
-    lines = (
-        f"{metric:8} {'unavailable' if value is None else f'{value:5.1f}'}"
-        for metric, value in scores.items()
-    )
-    print(json.dumps(scores) if as_json else "\n".join(lines))
+    if as_json:
+        print(json.dumps(scores))
+        return
+    for metric, value in scores.items():
+        shown = "unavailable" if value is None else f"{value:5.1f}"
+        print(f"{metric:8} {shown}")
+
+
+class _References:
+    """The true captions by photo, and the other names by which a result may call each photo."""
+
+    def __init__(self, captions: list[Caption]) -> None:
+        self.texts: dict[str, list[str]] = defaultdict(list)
+        self._by_alias: dict[str, set[str]] = defaultdict(set)
+        for caption in captions:
+            if not caption.text:
+                continue
+            if caption.photo not in self.texts:
+                for alias in _aliases(caption.photo):
+                    self._by_alias[alias].add(caption.photo)
+            self._by_alias[caption.id].add(caption.photo)
+            self.texts[caption.photo].append(caption.text)
+
+    def photos_for(self, result: Caption) -> list[str]:
+        """The photos that fit a result best. It can be scored if there is exactly one."""
+        if result.photo in self.texts:
+            return [result.photo]
+        for alias in _aliases(result.photo):
+            if alias in self._by_alias:
+                return sorted(self._by_alias[alias])
+        return []
 
 
 def _captions(source: Captions, label: str, kind: str) -> tuple[str, list[Caption]]:
+    """What to call the source in a message, and its captions."""
     if isinstance(source, Mapping):
         return label, list(from_mapping(label, source, kind))
     path = Path(source)
-    return str(path), folder_captions(path) if path.is_dir() else read_captions(path, kind)
+    if path.is_dir():
+        return str(path), folder_captions(path)
+    return str(path), read_captions(path, kind)
 
 
 def _aliases(photo: str) -> list[str]:
-    """The path's ever shorter endings; those with any suffix, as `protect` turns a.jpg into a.png; MSCOCO's id."""
-    parts = PureWindowsPath(folded(photo)).parts
+    """The other names of a photo, the most exact first."""
+    parts = PureWindowsPath(folded(photo)).parts  # which takes both kinds of slash
     endings = ["/".join(parts[start:]) for start in range(len(parts))]
-    numbers = re.findall(r"(?:^|[\\/_])(?=\d{12}\b)0+(\d+)(?:\.\w+)?$", photo)
-    return [*endings, *(re.sub(r"\.[a-z]\w*$", "", ending) + ".*" for ending in endings), *numbers]
+    # `protect` turns a.jpg into a.png.
+    with_any_suffix = [_SUFFIX.sub("", ending) + ".*" for ending in endings]
+    return [*endings, *with_any_suffix, *_COCO_ID.findall(photo)]
