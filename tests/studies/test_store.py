@@ -16,7 +16,8 @@ from veilcap.data.readers import load_corpus
 from veilcap.data.sources import Sources
 from veilcap.models.checkpoints import SHIPPED, read_config, shipped_names
 from veilcap.studies import store
-from veilcap.studies.lab import PROFILES, Lab
+from veilcap.studies.lab import Lab
+from veilcap.studies.study import PROFILES
 from veilcap.studies.records import read_record, write_record
 from veilcap.studies.rows import Cell, Job, Row, changed, plain
 from veilcap.support.course import ROOT

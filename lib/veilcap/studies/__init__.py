@@ -1,1 +1,1 @@
-"""What the notebooks' experiments share: rows, the record store, `results`, and helpers for tables and plots."""
+"""The experiments: the rows of each study, the code that measures them, and their records."""

@@ -1,17 +1,14 @@
 """Training and testing one row of a captioning table."""
 
 import time
-from collections import Counter
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from filelock import FileLock
 
-from veilcap.data.glove import read_glove
 from veilcap.data.scenes import is_drawn
 from veilcap.data.sources import Sources
-from veilcap.data.vocabulary import MARKS, Vocabulary, words
 from veilcap.evaluation.captions import Scores, score_captions
 from veilcap.evaluation.inventions import inventions
 from veilcap.models.captioner import Captioner
@@ -20,17 +17,16 @@ from veilcap.models.checkpoints import (
     SHIPPED,
     WEIGHTS,
     build_captioner,
-    learned_state,
     load_captioner,
     read_config,
     shipped_names,
 )
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row, plain
+from veilcap.studies.starting_weights import inherit_weights, load_glove, vocabulary_for
 from veilcap.studies.store import digest, mismatch
 from veilcap.support.errors import UsageError, VeilcapError
 from veilcap.support.files import make_folder, read_json, write_json
-from veilcap.support.machine import peak_megabytes
 from veilcap.support.plugins import code_digest
 from veilcap.support.progress import track
 from veilcap.training import processes
@@ -38,13 +34,15 @@ from veilcap.training.inputs import Features, Images
 from veilcap.training.loop import STATE, caption_all, fit, in_bfloat16
 from veilcap.training.showcase import showcase
 
-RECORD = "record.json"  # what `train` leaves beside the checkpoint
-NOTE, SUMMARY = "row.json", "training.json"  # written when training starts, and when it has ended
+# The files beside a checkpoint.
+NOTE = "row.json"  # says whose folder it is, and is written when training starts
+SUMMARY = "training.json"  # is written when training has ended
+RECORD = "record.json"  # is left by `veilcap train`
 
 
 @dataclass(frozen=True)
 class Bench:
-    """What a row is measured with. Checkpoints go under `folder`."""
+    """The data, device and seed with which a job is measured. Checkpoints go under `folder`."""
 
     sources: Sources
     device: torch.device
@@ -55,36 +53,40 @@ class Bench:
     def identity(self, row: Job) -> Record:
         """All that decides a row's result."""
         data = self.sources.describe(row.corpus, row.regions)
-        if getattr(row, "glove", "none") != "none":
-            data["glove"] = {
-                "name": self.sources.glove().name,
-                "bytes": self.sources.glove().stat().st_size,
-            }
-        code = {name: code_digest(name) for name in row.own_code()}
+        if isinstance(row, Row) and row.glove != "none":
+            glove = self.sources.glove()
+            data["glove"] = {"name": glove.name, "bytes": glove.stat().st_size}
         return {
             "settings": plain(row),
             "seed": self.seed,
             "data": data,
             "revision": row.revision,
-            "own_code": code,
+            "own_code": {name: code_digest(name) for name in row.own_code()},
         }
 
     def training_identity(self, row: Row) -> Record:
-        """With `trained_on`, a digest of the data without the test split, so that mending that keeps the training."""
-        identity, seen = self.identity(row), replace(self.sources.corpus(row.corpus), test=())
+        """The identity with `trained_on`, a digest of the data without its test split.
+
+        By that digest, mending a test photo keeps the training.
+        """
+        identity = self.identity(row)
+        seen = replace(self.sources.corpus(row.corpus), test=())
         regions = self.sources.regions(row.corpus, row.regions)
         boxes = [regions[example.name] for example in (*seen.train, *seen.dev)]
-        return identity | {
-            "trained_on": digest([seen.fingerprint, boxes, identity["data"].get("glove")])
-        }
+        glove = identity["data"].get("glove")
+        return identity | {"trained_on": digest([seen.fingerprint, boxes, glove])}
 
     def inputs(self, row: Row, model: Captioner, split: str) -> Images | Features:
-        examples, regions = (
-            self.sources.corpus(row.corpus).splits[split],
-            self.sources.regions(row.corpus, row.regions),
-        )
-        views, each = (row.ciphers, row.views_each) if split == "train" else ((row.cipher,), 1)
-        images = Images(examples, regions, views, row.model.size, self.seed, self.device, each)
+        """A split's encrypted photos or, if the encoder is frozen, their cached features."""
+        examples = self.sources.corpus(row.corpus).splits[split]
+        regions = self.sources.regions(row.corpus, row.regions)
+        size = row.model.size
+        if split == "train":
+            images = Images(
+                examples, regions, row.ciphers, size, self.seed, self.device, row.views_each
+            )
+        else:
+            images = Images(examples, regions, (row.cipher,), size, self.seed, self.device, 1)
         return Features(images, model) if model.encoder.frozen else images
 
     def checkpoint(self, row: Row, name: str) -> Path:
@@ -96,226 +98,200 @@ class Bench:
         return self.folder / f"{name}-{digest(identity)}"
 
     def trained(self, row: Row, name: str) -> Path:
-        """A checkpoint of the row: the shipped one if it was trained just so, and otherwise one trained now."""
+        """A checkpoint of the row: a shipped one that was trained just so, or else its own."""
         if row.test_only and row.start_from:
             return self.trained(row.start_from, "start")
         identity = self.identity(row)
-        for folder in (SHIPPED / shipped for shipped in shipped_names()):
-            if not mismatch(read_config(folder)["origin"], identity):
-                return folder
+        for shipped in shipped_names():
+            if not mismatch(read_config(SHIPPED / shipped)["origin"], identity):
+                return SHIPPED / shipped
         folder = self.checkpoint(row, name)
         train_row(row, replace(self, rerun=False), folder)
         return folder
 
 
+def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -> Record:
+    """Train, then score the checkpoint as it was saved on the test split.
+
+    The result is the row's part of its record.
+    """
+    if row.test_only:
+        folder = bench.trained(row, name)
+        summary: Record = {"timings": {}}
+    else:
+        folder = folder or bench.checkpoint(row, name)
+        summary = train_row(row, bench, folder)
+    model = load_captioner(folder, bench.device)
+    beam = row.training.beam
+
+    test = bench.inputs(row, model, "test")
+    started = time.monotonic()
+    captions = caption_all(model, test, beam)
+    scores, photos = _score(captions, row, bench)
+    testing_seconds = time.monotonic() - started + _feature_seconds(test)
+    timings = summary["timings"] | {"testing": round(testing_seconds, 1)}
+
+    regions = bench.sources.regions(row.corpus, row.regions)
+    for photo, fields in photos.items():
+        fields["has_region"] = bool(regions[photo])
+
+    if row.views:  # such a model is meant for clear photos too
+        clear_test = bench.inputs(replace(row, cipher="clear"), model, "test")
+        clear_captions = caption_all(model, clear_test, beam)
+        clear_scores, clear_photos = _score(clear_captions, row, bench)
+        summary["clear"] = {
+            "scores": clear_scores.overall,
+            "captions": clear_captions,
+            "photos": clear_photos,
+        }
+
+    encoder = "frozen" if model.encoder.frozen else f"trained ({row.model.trained})"
+    distinct = len(set(captions.values())) / len(captions)
+    samples = showcase(model, row.cipher, row.regions == "whole", bench.seed, beam)
+    return {
+        "seconds": round(sum(timings.values()), 1),
+        "scores": scores.overall,
+        "tokeniser": scores.tokeniser,
+        "encoder": encoder,
+        "distinct": distinct,
+        **summary,
+        "timings": timings,
+        "showcase": samples,
+        "captions": captions,
+        "photos": photos,
+    }
+
+
 def train_row(row: Row, bench: Bench, folder: Path) -> Record:
-    """Train in `folder`, going on from wherever an earlier call stopped, and return the summary of the training."""
+    """Train in `folder`, from wherever an earlier call stopped, and return a summary of it."""
     make_folder(folder)
     with FileLock(folder / f".lock{processes.rank()}"):
-        _check_folder(folder, bench.training_identity(row), bench.rerun)
+        _claim_folder(folder, bench.training_identity(row), bench.rerun)
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)
+
         _try_photos(row, bench)
-        if row.start_from:  # whether it fits, before it is trained
+        if row.start_from:  # see that the earlier row fits, before hours go into training it
             first_model(row, bench, untrained=True)
         model, summary = first_model(row, bench)
-        train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
+        train = bench.inputs(row, model, "train")
+        dev = bench.inputs(row, model, "dev")
         progress = fit(model, train, dev, row.training, folder, bench.seed, bench.identity(row))
-        features = sum(inputs.seconds() for inputs in (train, dev) if isinstance(inputs, Features))
+
+        parameters = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
+        precision = "bfloat16" if in_bfloat16(bench.device, row.training) else "float32"
+        timings = {
+            "features": round(_feature_seconds(train) + _feature_seconds(dev), 1),
+            "training": round(progress.seconds, 1),
+        }
         summary |= {
-            "parameters": sum(
-                weight.numel() for weight in model.parameters() if weight.requires_grad
-            ),
+            "parameters": parameters,
             "vocabulary": len(model.vocabulary),
-            "precision": "bfloat16" if in_bfloat16(bench.device, row.training) else "float32",
+            "precision": precision,
             "history": progress.history,
             "best_epoch": progress.best_epoch,
-            "timings": {"features": round(features, 1), "training": round(progress.seconds, 1)},
+            "timings": timings,
         }
         if processes.rank() == 0:
             write_json(folder / SUMMARY, summary)
             (folder / STATE).unlink()
-        processes.gather(None)
+        processes.gather(None)  # the other processes wait for those files
         return summary
 
 
-def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -> Record:
-    """Train, then score the checkpoint as it was saved on the test split. The result is the row's part of a record."""
-    folder = bench.trained(row, name) if row.test_only else folder or bench.checkpoint(row, name)
-    summary: Record = {"timings": {}} if row.test_only else train_row(row, bench, folder)
-    model = load_captioner(folder, bench.device)
-    test = bench.inputs(row, model, "test")
-    started, references = (
-        time.monotonic(),
-        {example.name: example.captions for example in test.examples},
-    )
-    captions = caption_all(model, test, row.training.beam)
-    use_java = not is_drawn(
-        bench.sources.corpus(row.corpus)
-    )  # METEOR would take longer than their training
-    scores, regions = (
-        score_captions(captions, references, use_java),
-        bench.sources.regions(row.corpus, row.regions),
-    )
-    timings = summary["timings"] | {
-        "testing": round(
-            time.monotonic() - started + (test.seconds() if isinstance(test, Features) else 0), 1
-        )
-    }
-    record = {
-        "seconds": round(sum(timings.values()), 1),
-        "scores": scores.overall,
-        "tokeniser": scores.tokeniser,
-    }
-
-    def by_photo(scored: Scores, said: dict[str, str]) -> dict[str, Record]:
-        return {
-            photo: own | inventions(said[photo], references[photo])
-            for photo, own in scored.photos.items()
-        }
-
-    if row.views:  # a model for protected and clear photos alike
-        clear = caption_all(
-            model, bench.inputs(replace(row, cipher="clear"), model, "test"), row.training.beam
-        )
-        on_clear = score_captions(clear, references, use_java)
-        summary["clear"] = {
-            "scores": on_clear.overall,
-            "captions": clear,
-            "photos": by_photo(on_clear, clear),
-        }
-    return record | {
-        "encoder": "frozen" if model.encoder.frozen else f"trained ({row.model.trained})",
-        "distinct": len(set(captions.values())) / len(captions),
-        **summary,
-        "timings": timings,
-        "showcase": showcase(
-            model, row.cipher, row.regions == "whole", bench.seed, row.training.beam
-        ),
-        "captions": captions,
-        "photos": {
-            photo: own | {"has_region": bool(regions[photo])}
-            for photo, own in by_photo(scores, captions).items()
-        },
-    }
-
-
-def time_captioning(checkpoint: Path, images: Images, beam: int) -> tuple[float, float | None]:
-    """Seconds and peak megabytes. It is here so that a new process, whose peak is its own, can import it."""
-    model, started = load_captioner(checkpoint, images.device), time.perf_counter()
-    caption_all(model, images, beam)
-    seconds, on_gpu = time.perf_counter() - started, images.device.type == "cuda"
-    return seconds, torch.cuda.max_memory_allocated(
-        images.device
-    ) / 1e6 if on_gpu else peak_megabytes()
-
-
-def _check_folder(folder: Path, identity: Record, rerun: bool) -> None:
-    """A folder is empty, or holds a run of this row. Anything else is an error, never a silent restart."""
-    note, started = folder / NOTE, any(folder.glob("*.safetensors"))
-    if not note.exists() and (
-        started or any((folder / name).exists() for name in (CONFIG, SUMMARY, RECORD))
-    ):
-        raise VeilcapError(
-            f"{folder}: has no {NOTE}, and files that training would replace; use another folder"
-        )
-    if started and (other := mismatch(read_json(note), identity)):
-        raise UsageError(f"{folder}: holds a run with {other}; delete it or use another folder")
-    if started and not (folder / STATE).exists() and not (folder / SUMMARY).exists():
-        raise VeilcapError(
-            f"{folder}: {STATE} is missing, so training cannot resume; delete it or use another folder"
-        )
-    if not started and (folder / SUMMARY).exists():
-        raise VeilcapError(f"{folder}: its {WEIGHTS} is missing; delete the folder or use another")
-    restart = rerun and (folder / SUMMARY).exists()
-    processes.gather(None)
-    if processes.rank() == 0:
-        for path in [folder / SUMMARY, *folder.glob("*.safetensors")] if restart else ():
-            path.unlink()
-        write_json(note, identity)
-    processes.gather(None)
-
-
-def _try_photos(row: Row, bench: Bench) -> None:
-    """Read and encrypt each photo that training would meet only late. A frozen encoder reads train and dev first."""
-    corpus, regions = (
-        bench.sources.corpus(row.corpus),
-        bench.sources.regions(row.corpus, row.regions),
-    )
-    late = [*corpus.test, *(() if row.model.trained == "none" else (*corpus.dev, *corpus.train))]
-    images = Images(late, regions, (row.cipher,), row.model.size, bench.seed, bench.device)
-    for _ in track(
-        images.batches([[photo] for photo in range(len(late))]), "checking photos", len(late)
-    ):
-        pass
-
-
 def first_model(row: Row, bench: Bench, untrained: bool = False) -> tuple[Captioner, Record]:
-    """The model that training starts with. `untrained` does not train the row that it starts from, for a check."""
-    texts = [
-        text for example in bench.sources.corpus(row.corpus).train for text in example.captions
-    ]
+    """The model that training starts with, and what the record should say of it.
+
+    `untrained` is for a quick check of the settings: it does not train the row's `start_from`.
+    """
     earlier = None
     if row.start_from and untrained:
-        earlier = first_model(row.start_from, bench, untrained)[0].cpu()
+        earlier, _ = first_model(row.start_from, bench, untrained)
+        earlier = earlier.cpu()
     elif row.start_from:
         earlier = load_captioner(bench.trained(row.start_from, "start"), "cpu")
+
+    examples = bench.sources.corpus(row.corpus).train
+    captions = [caption for example in examples for caption in example.captions]
+    vocabulary = vocabulary_for(row, captions, earlier)
     torch.manual_seed(bench.seed)
-    vocabulary = Vocabulary.build(texts, row.min_count)
-    if earlier:
-        added = [
-            word for word in vocabulary.words if row.new_words and word not in earlier.vocabulary
-        ]
-        vocabulary = Vocabulary([*earlier.vocabulary.words[len(MARKS) :], *added])
-    if len(vocabulary) == len(MARKS):
-        raise UsageError(
-            f"no word is in the training captions {row.min_count} times: lower min_count"
-        )
     model = build_captioner(row.model, vocabulary)
-    summary = (
-        {"glove_coverage": _load_glove(model, bench.sources.glove(), row.glove, texts)}
-        if row.glove != "none"
-        else {}
-    )
+
+    summary = {}
+    if row.glove != "none":
+        tuned = row.glove == "tuned"
+        summary["glove_coverage"] = load_glove(model, bench.sources.glove(), tuned, captions)
     if earlier:
-        state, own = learned_state(earlier), learned_state(model)
-        for name in state.keys() & own.keys():  # the new words keep their first weights
-            if (
-                state[name].shape[:1] == (len(earlier.vocabulary),)
-                and own[name].shape[1:] == state[name].shape[1:]
-            ):
-                state[name] = torch.cat([state[name], own[name][len(earlier.vocabulary) :]])
-        if misfit := [
-            name for name in state if name not in own or own[name].shape != state[name].shape
-        ]:
-            raise UsageError(
-                f"start_from is another model than this row's: {misfit[0]} does not fit"
-            )
-        model.load_state_dict(state, strict=False)
-    if (
-        (hints := getattr(model, "hints", None))
-        and not untrained
-        and not hints.vectors.any(1).all()
-    ):
+        inherit_weights(model, earlier)
+
+    # A word's hint is zero until SigLIP's text half has read the word.
+    hints = getattr(model, "hints", None)
+    if hints and not untrained and not hints.vectors.any(dim=1).all():
         hints.read(vocabulary, row.model.backbone)
     return model.to(bench.device), summary
 
 
-def _load_glove(model: Captioner, path: Path, mode: str, texts: list[str]) -> dict[str, float]:
-    """Start the embeddings from GloVe, at the scale that they had. A word that it lacks keeps its random vector."""
-    vectors, found = read_glove(path, model.vocabulary.words)
-    weight = model.get_parameter("embedding.weight")
-    if vectors.shape[1] != weight.shape[1] or not found.any():
-        raise UsageError(
-            f"{path}: has {found.sum()} of our words, {vectors.shape[1]} wide; the model's width is {weight.shape[1]}"
-        )
-    with torch.no_grad():
-        weight[torch.from_numpy(found)] = (
-            torch.from_numpy(vectors[found] / vectors[found].std()) * weight.std()
-        )
-    weight.requires_grad_(mode == "tuned")
-    counts = Counter(word for text in texts for word in words(text))
-    covered = sum(
-        counts[word] for word, there in zip(model.vocabulary.words, found, strict=True) if there
-    )
-    return {"words": float(found.mean()), "tokens": covered / counts.total()}
+def _score(captions: dict[str, str], row: Row, bench: Bench) -> tuple[Scores, dict[str, Record]]:
+    """The scores of the test captions, and each photo's own with what its caption invents."""
+    corpus = bench.sources.corpus(row.corpus)
+    references = {example.name: example.captions for example in corpus.test}
+    # On drawn scenes, METEOR would take longer than the training.
+    scores = score_captions(captions, references, use_java=not is_drawn(corpus))
+    photos = {}
+    for photo, own_scores in scores.photos.items():
+        photos[photo] = own_scores | inventions(captions[photo], references[photo])
+    return scores, photos
+
+
+def _feature_seconds(inputs: Images | Features) -> float:
+    """What cached features once took to compute, which counts as the row's time."""
+    return inputs.seconds() if isinstance(inputs, Features) else 0
+
+
+def _claim_folder(folder: Path, identity: Record, rerun: bool) -> None:
+    """Note whose folder this is. With `rerun`, a training that has ended is cleared away."""
+    _check_folder(folder, identity)
+    restart = rerun and (folder / SUMMARY).exists()
+    processes.gather(None)  # every process has looked before one of them changes anything
+    if processes.rank() == 0:
+        if restart:
+            for path in [folder / SUMMARY, *folder.glob("*.safetensors")]:
+                path.unlink()
+        write_json(folder / NOTE, identity)
+    processes.gather(None)
+
+
+def _check_folder(folder: Path, identity: Record) -> None:
+    """A folder must be empty or hold a run of this row. Training never restarts silently."""
+    started = any(folder.glob("*.safetensors"))
+    ended = (folder / SUMMARY).exists()
+    remedy = "delete it or use another folder"
+
+    if not (folder / NOTE).exists():
+        if started or any((folder / name).exists() for name in (CONFIG, SUMMARY, RECORD)):
+            raise VeilcapError(
+                f"{folder}: has no {NOTE}, and files that training would replace; "
+                "use another folder"
+            )
+    elif started:
+        difference = mismatch(read_json(folder / NOTE), identity)
+        if difference:
+            raise UsageError(f"{folder}: holds a run with {difference}; {remedy}")
+        if not ended and not (folder / STATE).exists():
+            raise VeilcapError(f"{folder}: {STATE} is missing, so training cannot resume; {remedy}")
+    elif ended:
+        raise VeilcapError(f"{folder}: its {WEIGHTS} is missing; delete the folder or use another")
+
+
+def _try_photos(row: Row, bench: Bench) -> None:
+    """Read and encrypt each photo that the run would meet only late, in case one is broken."""
+    corpus = bench.sources.corpus(row.corpus)
+    late = list(corpus.test)
+    if row.model.trained != "none":  # a frozen encoder reads these before the first step anyway
+        late += [*corpus.dev, *corpus.train]
+
+    regions = bench.sources.regions(row.corpus, row.regions)
+    images = Images(late, regions, (row.cipher,), row.model.size, bench.seed, bench.device)
+    one_by_one = [[number] for number in range(len(late))]
+    for _ in track(images.batches(one_by_one), "checking photos", len(late)):
+        pass

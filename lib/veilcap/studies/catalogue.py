@@ -3,13 +3,11 @@
 from collections.abc import Iterable, Mapping
 from fnmatch import fnmatchcase
 from functools import cache
-from importlib import import_module
 from types import MappingProxyType
 
+from veilcap.studies import audit, cloaks, paper1, paper2
 from veilcap.studies.rows import Job
 from veilcap.studies.study import Key, Study
-
-MODULES = ("paper1", "paper2", "cloaks", "audit")
 
 # The rows that each notebook includes, by study. A `*` stands for any text, and a row that a
 # profile lacks is passed over. A notebook that is not listed runs no rows.
@@ -56,11 +54,7 @@ NOTEBOOK_ROWS = {
 def studies(profile: str) -> tuple[Study, ...]:
     """The studies of a profile, in the order in which tables list their rows."""
     found = []
-    for name in MODULES:
-        try:
-            module = import_module(f"veilcap.studies.{name}")
-        except ModuleNotFoundError:
-            continue
+    for module in (paper1, paper2, cloaks, audit):
         found += module.studies(profile)
     return tuple(found)
 
@@ -74,18 +68,19 @@ def rows(profile: str) -> Mapping[Key, Job]:
     return MappingProxyType(found)
 
 
-def live(profile: str) -> set[Key]:
-    """The rows that the demo runs."""
-    return {(study.name, name) for study in studies(profile) for name in study.live}
+def is_live(profile: str, study: str, name: str) -> bool:
+    """Whether the demo would run the row."""
+    return any(each.name == study and name in each.live for each in studies(profile))
 
 
-def matching(profile: str, study: str, patterns: Iterable[str]) -> list[str]:
-    """The names of a study's rows that fit the patterns, in the order of the patterns."""
-    names = [name for its_study, name in rows(profile) if its_study == study]
-    found = []
+def matching(profile: str, study: str, patterns: Iterable[str]) -> dict[str, Job]:
+    """The rows of a study whose names fit the patterns, in the order of the patterns."""
+    found = {}
     for pattern in patterns:
-        found += [name for name in names if fnmatchcase(name, pattern)]
-    return list(dict.fromkeys(found))
+        for (its_study, name), row in rows(profile).items():
+            if its_study == study and fnmatchcase(name, pattern):
+                found[name] = row
+    return found
 
 
 def rows_of_notebook(stem: str, profile: str) -> list[Key]:

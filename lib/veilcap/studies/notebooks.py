@@ -1,4 +1,4 @@
-"""The first call of every notebook."""
+"""What the notebooks call: `start` first, and `differences` to show their rows."""
 
 import random
 from collections.abc import Iterable, Mapping
@@ -18,19 +18,40 @@ from veilcap.support.progress import speak
 
 
 def start(namespace: Mapping[str, Any]) -> Lab:
-    """Check the parameters in `globals()`, set the seed, the plot style and the log, and return the notebook's lab."""
+    """Check the parameters in `globals()`, and return the notebook's lab.
+
+    It also sets the seed, the style of plots and the log.
+    """
     check_parameters(namespace)
     lab = open_lab(namespace)
     random.seed(lab.seed)
     np.random.seed(lab.seed)  # noqa: NPY002 (for readers' cells that use the global generator)
     torch.manual_seed(lab.seed)
-    plt.switch_backend(
-        plt.get_backend()
-    )  # until its backend is loaded, a notebook shows a Figure as text
+    # Until its backend is loaded, a notebook shows a Figure as text.
+    plt.switch_backend(plt.get_backend())
     style.use()
     pd.set_option("display.max_colwidth", None)  # whole captions
     speak("%(asctime)s %(message)s")
     return lab
+
+
+def open_lab(values: Mapping[str, Any]) -> Lab:
+    """The lab that a notebook's parameters describe. A folder that was not given is empty text."""
+    return Lab(
+        profile=values["profile"],
+        data_dir=_folder(values["data_dir"]),
+        device=values["device"],
+        seed=values["seed"],
+        runs_dir=_folder(values["runs_dir"]) or _default_runs_dir(),
+        rows=row_names(values.get("rows", ())),
+        rerun=values.get("rerun", False),
+    )
+
+
+def row_names(rows: str | Iterable[str]) -> tuple[str, ...]:
+    """Names from a list, or from text with commas or spaces between them."""
+    text = rows if isinstance(rows, str) else " ".join(rows)
+    return tuple(text.replace(",", " ").split())
 
 
 def differences(rows: Mapping[str, Job]) -> pd.DataFrame:
@@ -61,32 +82,13 @@ def _settings_of(job: Job, rows: Mapping[str, Job]) -> dict[str, Any]:
     return settings
 
 
-def open_lab(values: Mapping[str, Any]) -> Lab:
-    """The lab that a notebook's parameters describe. Empty text stands for a folder that was not given."""
-    return Lab(
-        profile=values["profile"],
-        data_dir=Path(values["data_dir"]).expanduser() if values["data_dir"] else None,
-        device=values["device"],
-        seed=values["seed"],
-        runs_dir=Path(values["runs_dir"]).expanduser()
-        if values["runs_dir"]
-        else _default_runs_dir(),
-        rows=row_names(values.get("rows", ())),
-        rerun=values.get("rerun", False),
-    )
-
-
-def row_names(rows: str | Iterable[str]) -> tuple[str, ...]:
-    """Names from a list, or from text with commas or spaces between them."""
-    text = rows if isinstance(rows, str) else " ".join(rows)
-    return tuple(text.replace(",", " ").split())
+def _folder(given: str) -> Path | None:
+    return Path(given).expanduser() if given else None
 
 
 def _default_runs_dir() -> Path:
-    """JupyterLab works in the notebook's folder and papermill in the caller's: both share the project's runs."""
+    """JupyterLab works in the notebook's folder, and papermill in the caller's. They share runs."""
     here = Path.cwd()
-    return Path(
-        "../runs"
-        if here.name == "notebooks" and (here.parent / "pyproject.toml").exists()
-        else "runs"
-    )
+    if here.name == "notebooks" and (here.parent / "pyproject.toml").exists():
+        return Path("../runs")
+    return Path("runs")

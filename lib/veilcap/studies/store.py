@@ -1,7 +1,8 @@
-"""The record store. `mismatch` alone says whether a record, a checkpoint or a published file is of a given run.
+"""The record store.
 
-A run is its settings, seed, data, revision and own code. No record is replaced by that of another run: the earlier
-one moves to `<name>@<digest>.json`, and comes back if its run is asked for again.
+A *run* is its settings, seed, data, revision and own code. `mismatch` alone says whether a record,
+a checkpoint or a published file is of a given run. No record is replaced by that of another run:
+the earlier one moves to `<name>@<digest>.json`, and comes back if its run is asked for again.
 """
 
 import glob
@@ -15,11 +16,14 @@ from pathlib import Path
 
 from veilcap.studies.records import SUFFIXES, Record, flat, read_record, write_record
 from veilcap.studies.rows import Cell, Job, Row, changed, plain
+from veilcap.studies.study import Key
 from veilcap.support.course import ROOT
 from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.support.files import Paths, as_paths, uncompressed
 
 PUBLISHED = ROOT / "figures" / "records"  # as <profile>/<study>/<row>.json, or .json.gz
+REQUIRED_FIELDS = {"profile", "study", "row", "seed", "data", "settings", "scores"}
+# The fields of a run besides its settings, each with the words for a difference in it.
 CAUSES = {
     "seed": "another seed",
     "data": "other data",
@@ -27,58 +31,68 @@ CAUSES = {
     "own_code": "other code",
 }
 NO_RECORD = "it has no record"
-_SEED = re.compile(r"(.*)-seed(\d+)")
+_WITH_SEED = re.compile(r"(.*)-seed(\d+)")
 
 
 def split_seed(name: str) -> tuple[str, int]:
-    """A row's name without its seed, and that number: "blocked-seed1" is ("blocked", 1), and "blocked" has 0."""
-    found = _SEED.fullmatch(name)
-    return (found[1], int(found[2])) if found else (name, 0)
+    """A row's name and its seed: "blocked-seed1" gives ("blocked", 1), and "blocked" has seed 0."""
+    found = _WITH_SEED.fullmatch(name)
+    if not found:
+        return name, 0
+    return found[1], int(found[2])
 
 
 def record_name(name: str, seed: int) -> str:
     """The inverse of `split_seed`, whatever the name ends in."""
-    return f"{name}-seed{seed}" if seed or _SEED.fullmatch(name) else name
+    if seed or _WITH_SEED.fullmatch(name):
+        return f"{name}-seed{seed}"
+    return name
 
 
 def digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:10]
+    """Ten hexadecimal digits that stand for anything that JSON can hold."""
+    text = json.dumps(value, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 def completed(settings: Record, kind: type[Job] | None = None) -> Record:
     """Stored settings, in which one that is newer than the record has its default."""
-    for each in [kind] if kind else [Row, Cell]:
+    candidates = [kind] if kind else [Row, Cell]
+    for candidate in candidates:
         with suppress(UsageError):
-            return plain(changed(each(), settings))
+            return plain(changed(candidate(), settings))
+    # They are of some other kind of job, which may still hold a row or a cell.
     return {
-        name: completed(part) if isinstance(part, dict) else part for name, part in settings.items()
+        name: completed(value) if isinstance(value, dict) else value
+        for name, value in settings.items()
     }
 
 
 def variant(record: Record) -> str:
-    """What the runs of a row share if they differ only in their seed, and so may be averaged."""
-    return digest(
-        [
-            completed(record["settings"]),
-            record["data"],
-            record.get("revision"),
-            record.get("own_code"),
-        ]
-    )
+    """A digest that two runs share if they differ only in their seed, and so may be averaged."""
+    settings = completed(record["settings"])
+    return digest([settings, record["data"], record.get("revision"), record.get("own_code")])
 
 
 def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> str:
-    """How the stored run differs from the wanted one, in the fields that this has; "" if it is that run."""
-    ours, theirs = (flat(completed(each.get("settings", {}), kind)) for each in (wanted, stored))
-    if name := next((name for name in ours | theirs if ours.get(name) != theirs.get(name)), ""):
-        return f"other settings ({name} is {theirs.get(name)!r}, not {ours.get(name)!r})"
+    """How the stored run differs from the wanted one, or "" if it is that run.
+
+    A field that `wanted` lacks is not compared.
+    """
+    wanted_settings = flat(completed(wanted.get("settings", {}), kind))
+    stored_settings = flat(completed(stored.get("settings", {}), kind))
+    for name in wanted_settings | stored_settings:
+        wanted_value = wanted_settings.get(name)
+        stored_value = stored_settings.get(name)
+        if wanted_value != stored_value:
+            return f"other settings ({name} is {stored_value!r}, not {wanted_value!r})"
+
+    # A checkpoint outlives a change to the test photos, which its training never saw.
     same_training = "trained_on" in wanted and stored.get("trained_on") == wanted["trained_on"]
     for field, cause in CAUSES.items():
-        if (
-            field in wanted
-            and stored.get(field) != wanted[field]
-            and not (field == "data" and same_training)
-        ):
+        if field == "data" and same_training:
+            continue
+        if field in wanted and stored.get(field) != wanted[field]:
             return cause
     return ""
 
@@ -86,74 +100,83 @@ def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> s
 def find(
     place: Path, published: Path, wanted: Record, kind: type[Job]
 ) -> tuple[Record | None, str]:
-    """The run's record: in its place, set aside beside that, or published. Without one, the reason."""
-    aside = sorted(place.parent.glob(f"{glob.escape(place.stem)}@*.json"))
-    paths, reasons = [place, *aside, *map(published.with_suffix, SUFFIXES)], []
-    for record in (read_record(path) for path in paths if path.exists()):
-        if not (other := mismatch(record, wanted, kind)):
+    """The run's record: in its place, set aside beside that, or published. Or else the reason."""
+    set_aside = sorted(place.parent.glob(f"{glob.escape(place.stem)}@*.json"))
+    published_forms = [published.with_suffix(suffix) for suffix in SUFFIXES]
+    differences = []
+    for path in filter(Path.exists, [place, *set_aside, *published_forms]):
+        record = read_record(path)
+        difference = mismatch(record, wanted, kind)
+        if not difference:
             return record, ""
-        reasons.append(f"its record has {other}")
-    return None, reasons[0] if reasons else NO_RECORD
+        differences.append(difference)
+
+    if differences:
+        return None, f"its record has {differences[0]}"
+    return None, NO_RECORD
 
 
 def keep(place: Path, record: Record) -> None:
     """Put the record in its place. One of another run that is there is set aside."""
-    if place.exists() and mismatch(earlier := read_record(place), record):
-        place.replace(place.with_stem(f"{place.stem}@{variant(earlier)}"))
+    if place.exists():
+        earlier = read_record(place)
+        if mismatch(earlier, record):
+            place.replace(_aside(place, earlier))
     write_record(place, record)
-    place.with_stem(f"{place.stem}@{variant(record)}").unlink(missing_ok=True)
+    _aside(place, record).unlink(missing_ok=True)
 
 
 def gather(paths: Paths) -> dict[Path, Record]:
-    """The rows' records in these files, and anywhere below these folders, which may hold other JSON too."""
-    found = {}
+    """The rows' records in these files and below these folders, which may hold other JSON too."""
+    records = {}
     for given in as_paths(paths):
         if not given.exists():
             raise UsageError(f"{given}: no such file or folder")
-        below = (path for suffix in SUFFIXES for path in given.rglob(f"[!.]*{suffix}"))
-        for path in sorted(below) if given.is_dir() else [given]:
-            if path == given or _may_be_record(path):
-                found[path] = read_record(path)
-                if (
-                    missing := {"profile", "study", "row", "seed", "data", "settings", "scores"}
-                    - found[path].keys()
-                ):
-                    raise VeilcapError(f"{path}: the record lacks {', '.join(sorted(missing))}")
-    return found
+        files = _records_below(given) if given.is_dir() else [given]
+        for path in files:
+            records[path] = read_record(path)
+            missing = REQUIRED_FIELDS - records[path].keys()
+            if missing:
+                raise VeilcapError(f"{path}: the record lacks {', '.join(sorted(missing))}")
+    return records
 
 
 def labelled(
-    records: Mapping[Path, Record], rows: Mapping[tuple[str, str], Job] | None = None
+    records: Mapping[Path, Record], rows: Mapping[Key, Job] | None = None
 ) -> Iterator[tuple[str, Path, Record]]:
-    """Each run once, with its row's name for a table, which only runs of one `variant` share.
+    """Each run once, with its row's name for a table. Only runs of one `variant` share a name.
 
-    The plain name goes to the first of a row's records: a user's own before a published one, none that is set
-    aside, and then the newest. It must be of that row in `rows`, if they have it. The others get `name@digest`.
+    The plain name goes to the first of a row's records: a user's own before a published one, none
+    that is set aside, and then the newest. If `rows` has the row, that record must be of it. The
+    others are called `name@digest`.
     """
-    holders: dict[tuple[str, ...], str] = {}
-    seen: dict[tuple[object, ...], Path] = {}
-    for path in sorted(
-        records, key=lambda p: (is_published(p), is_aside(p, records[p]), -p.stat().st_mtime)
-    ):
-        record, own = records[path], variant(records[path])
-        name, table = (
-            record["row"].removesuffix(f"-seed{record['seed']}"),
-            (record["profile"], record["study"]),
-        )
-        row = (rows or {}).get((record["study"], name))
-        other = row and mismatch(
-            record, {"settings": plain(row), "revision": row.revision}, type(row)
-        )
-        if other or holders.setdefault((*table, name), own) != own:
-            name = f"{name.partition('@')[0]}@{own}"
-        if (first := seen.setdefault((*table, name, record["seed"]), path)) == path:
+
+    def precedence(path: Path) -> tuple[bool, bool, float]:
+        return is_published(path), is_aside(path, records[path]), -path.stat().st_mtime
+
+    variant_of_name: dict[tuple[str, str, str], str] = {}
+    path_of_run: dict[tuple[str, str, str, int], Path] = {}
+    for path in sorted(records, key=precedence):
+        record = records[path]
+        profile, study, seed = record["profile"], record["study"], record["seed"]
+        name = record["row"].removesuffix(f"-seed{seed}")
+        its_variant = variant(record)
+
+        row = rows.get((study, name)) if rows else None
+        if row is None or _is_of(record, row):
+            variant_of_name.setdefault((profile, study, name), its_variant)
+            keeps_name = variant_of_name[profile, study, name] == its_variant
+        else:
+            keeps_name = False
+        if not keeps_name:
+            name = f"{name.partition('@')[0]}@{its_variant}"
+
+        first = path_of_run.setdefault((profile, study, name, seed), path)
+        if first == path:
             yield name, path, record
         elif records[first]["scores"] != record["scores"] and not is_published(path):
-            warnings.warn(
-                f"{path}: left out, as {first} is a record of the same run",
-                VeilcapWarning,
-                stacklevel=2,
-            )
+            message = f"{path}: left out, as {first} is a record of the same run"
+            warnings.warn(message, VeilcapWarning, stacklevel=2)
 
 
 def is_published(path: Path) -> bool:
@@ -161,15 +184,32 @@ def is_published(path: Path) -> bool:
 
 
 def is_aside(path: Path, record: Record) -> bool:
-    return "@" in path.stem and path.name not in (record["row"] + suffix for suffix in SUFFIXES)
+    """Whether `keep` moved it out of a later run's way. A row's own name may hold an @ too."""
+    own_names = [record["row"] + suffix for suffix in SUFFIXES]
+    return "@" in path.stem and path.name not in own_names
+
+
+def _aside(place: Path, record: Record) -> Path:
+    return place.with_stem(f"{place.stem}@{variant(record)}")
+
+
+def _is_of(record: Record, row: Job) -> bool:
+    """Whether the record has the row's settings and revision, whatever its seed and data."""
+    return not mismatch(record, {"settings": plain(row), "revision": row.revision}, type(row))
+
+
+def _records_below(folder: Path) -> list[Path]:
+    files: list[Path] = []
+    for suffix in SUFFIXES:
+        files += folder.rglob(f"[!.]*{suffix}")
+    return [path for path in sorted(files) if _may_be_record(path)]
 
 
 def _may_be_record(path: Path) -> bool:
-    """A file that cannot be read, and begins like a record, is not passed over."""
+    """A file that is not JSON, but looks like a record, is not passed over: it is a damaged one."""
+    text = uncompressed(path)
     try:
-        return (
-            isinstance(content := json.loads(text := uncompressed(path)), dict)
-            and "study" in content
-        )
+        content = json.loads(text)
     except ValueError:
         return b'"profile"' in text or b'"format"' in text
+    return isinstance(content, dict) and "study" in content
