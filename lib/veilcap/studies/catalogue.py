@@ -48,6 +48,8 @@ NOTEBOOK_ROWS = {
         "cloaks": "default-*",
     },
 }
+# The demo runs these captioning rows in other notebooks. Here it only shows them.
+ONLY_SHOWN = {"04_ablations": ("proposed", "real-only"), "05_comparison": ("proposed",)}
 
 
 @cache
@@ -91,4 +93,6 @@ def rows_of_notebook(stem: str, profile: str) -> list[Key]:
     keys = []
     for study, patterns in NOTEBOOK_ROWS.get(stem, {}).items():
         keys += [(study, name) for name in matching(profile, study, patterns.split())]
+    if profile == "demo":
+        keys = [(study, name) for study, name in keys if name not in ONLY_SHOWN.get(stem, ())]
     return keys

@@ -91,12 +91,14 @@ class Lab:
         self._live.update((study, name) for name in live)
         return dict(rows)
 
-    def include(self, study: str, names: Iterable[str] | None = None) -> dict[str, Any]:
+    def include(
+        self, study: str, names: Iterable[str] | None = None, live: bool = True
+    ) -> dict[str, Any]:
         """Add the course's rows of a study to those that `run` runs, and return them.
 
         `names` picks some of them, and a `*` in a name stands for any text. A row that this profile
         lacks is passed over. For such a name the demo still returns the row of `cpu`, since it
-        shows that profile's records.
+        shows that profile's records. With `live=False`, the demo runs none of them.
         """
         patterns = ["*"] if names is None else list(names)
         for pattern in patterns:
@@ -104,8 +106,8 @@ class Lab:
                 raise self._no_such_row(f"{study}/{pattern}", map("/".join, self.known))
 
         rows = catalogue.matching(self.profile, study, patterns)
-        live = [name for name in rows if catalogue.is_live(self.profile, study, name)]
-        self.define(study, rows, live)
+        run_live = [name for name in rows if live and catalogue.is_live(self.profile, study, name)]
+        self.define(study, rows, run_live)
         if self.profile == "demo" and names is not None:
             return catalogue.matching("cpu", study, patterns) | rows
         return rows
@@ -283,7 +285,7 @@ def _gather(folders: list[Path], study: str | None) -> dict[Path, Record]:
     """The records under those of the folders that exist, of one study or of all."""
     if study is not None:
         folders = [folder / study for folder in folders]
-    return store.gather(filter(Path.exists, folders))
+    return store.gather([folder for folder in folders if folder.exists()])
 
 
 def _check_name(name: str) -> None:

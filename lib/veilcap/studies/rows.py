@@ -204,7 +204,8 @@ def changed(settings: T, changes: Mapping[str, Any], suggestions: Iterable[str] 
     A setting that is left out stays. The error for a wrong name offers the nearest right one, or
     the nearest of `suggestions`.
     """
-    annotations = annotations_of(type(settings))
+    kind: type = type(settings)
+    annotations = annotations_of(kind)
     values = {}
     for name, value in changes.items():
         if name not in annotations:
@@ -217,37 +218,38 @@ def changed(settings: T, changes: Mapping[str, Any], suggestions: Iterable[str] 
 
 def _converted(settings: Any, name: str, value: Any) -> Any:
     """A value for one of the settings, in the type that its annotation asks for."""
-    annotation = annotations_of(type(settings))[name]
-    kinds = _kinds(annotation)
+    kind: type = type(settings)
+    annotation = annotations_of(kind)[name]
+    allowed = _allowed_types(annotation)
     current = getattr(settings, name)
 
     if isinstance(value, Mapping) and dataclasses.is_dataclass(current):
         value = changed(current, value)
-    elif isinstance(value, Mapping) and Row in kinds:
+    elif isinstance(value, Mapping) and Row in allowed:
         # A row's `start_from` is usually that row itself, with a few changes.
         base = settings if isinstance(settings, Row) else Row()
         value = changed(base, value)
-    elif tuple in kinds:
+    elif tuple in allowed:
         value = _frozen(value)
-    elif isinstance(value, str) and str not in kinds and kinds & {int, float}:
-        value = _as_number(value, whole=float not in kinds)
-    elif type(value) is int and float in kinds and int not in kinds:
+    elif isinstance(value, str) and str not in allowed and allowed & {int, float}:
+        value = _as_number(value, whole=float not in allowed)
+    elif type(value) is int and float in allowed and int not in allowed:
         value = float(value)
 
     check_value(name, value, annotation)
     return value
 
 
-def _kinds(annotation: Any) -> set[Any]:
+def _allowed_types(annotation: Any) -> set[Any]:
     """The bare types that an annotation allows: `Annotated[float, ...] | None` gives two."""
     origin = get_origin(annotation)
     arguments = get_args(annotation)
     if origin is Annotated:
-        return _kinds(arguments[0])
+        return _allowed_types(arguments[0])
     if origin is Literal:
         return {type(choice) for choice in arguments}
     if origin in (Union, types.UnionType):
-        return set().union(*map(_kinds, arguments))
+        return set().union(*map(_allowed_types, arguments))
     return {origin or annotation}
 
 
