@@ -1,4 +1,4 @@
-"""Write exercises/exercises.ipynb: the solutions, without what stands between their marks."""
+"""Write exercises.ipynb: the solutions, without what stands between their marks."""
 
 import re
 from pathlib import Path
@@ -15,7 +15,8 @@ def blanked() -> NotebookNode:
     for cell in notebook.cells:
         cell.source = SOLUTION.sub("raise NotImplementedError", cell.source)
         if cell.cell_type == "code":
-            cell.outputs, cell.execution_count = [], None
+            cell.outputs = []
+            cell.execution_count = None
     return notebook
 
 

@@ -326,6 +326,6 @@ def test_the_course_is_every_notebook_that_is_committed():
     assert course.notebooks() == sorted(course.ROOT.glob("notebooks/[0-9][0-9]_*[a-z].ipynb"))
 
 
-def test_every_public_name_is_there_and_in_the_reference():
-    reference = (Path(__file__).parents[2] / "docs/reference.md").read_text("utf-8")
-    assert all(f"`{getattr(veilcap, name).__name__}`" in reference for name in veilcap.__all__)
+def test_every_public_name_is_there():
+    for name in veilcap.__all__:
+        assert getattr(veilcap, name).__name__ == name

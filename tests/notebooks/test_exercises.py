@@ -5,17 +5,17 @@ import pytest
 from blank_exercises import FOLDER, blanked
 
 MISTAKES = {
-    "decrypt": ("/ p2) / p1).real", "/ p1) / p2).real"),
+    "decrypt": (
+        "/ p2\n    f = np.fft.ifft2(spectrum) / p1",
+        "/ p1\n    f = np.fft.ifft2(spectrum) / p2",
+    ),
     "steal": ("dot[0, 0] = 1", "dot[:] = 1"),
     "clipped_precision": ("allowed |=", "allowed +="),
     "causal_attention": (" / math.sqrt(q.shape[1])", ""),
-    "greedy": ("<= limit", "< limit"),
-    "advantages": (
-        "(rewards.sum(1, keepdim=True) - rewards) / (rewards.shape[1] - 1)",
-        "rewards.mean(1)[:, None]",
-    ),
+    "greedy": ("< limit", "<= limit"),
+    "advantages": ("sum_of_others / (samples - 1)", "rewards.mean(1)[:, None]"),
     "attack_step": ("- bound *", "+ bound *"),
-    "rounded": ("levels + (levels.round() - levels).detach()", "levels.round()"),
+    "rounded": ("levels + rounding_error.detach()", "levels.round()"),
 }
 
 
@@ -24,9 +24,14 @@ def code(name):
     return "\n".join(cell.source for cell in cells if cell.cell_type == "code")
 
 
+def variables_after(source):
+    variables = {}
+    exec(source, variables)
+    return variables
+
+
 def verdicts(source):
-    exec(source, names := {})
-    return names["verdicts"]
+    return variables_after(source)["verdicts"]
 
 
 def test_the_solutions_are_right():
@@ -41,14 +46,14 @@ def test_the_students_copy_is_the_solutions_blanked_and_runs_to_its_end():
 
 
 def test_a_hint_names_the_mistake_that_was_made():
-    source = code("solutions.ipynb").replace("/ p2) / p1).real", "/ p2) / p1).__abs__()")
+    source = code("solutions.ipynb").replace("return f.real", "return abs(f)")
     found = verdicts(source.replace("return abs(np.fft", "return np.real(np.fft"))
     assert "loses the signs" in found["decrypt"]
     assert "take the modulus" in found["steal"]
 
 
 def test_an_answer_that_raises_is_no_longer_right():
-    exec(code("solutions.ipynb"), names := {})
+    names = variables_after(code("solutions.ipynb"))
     with pytest.raises(ZeroDivisionError), names["check"]("greedy"):
         raise ZeroDivisionError
     assert names["verdicts"]["greedy"] == "raised an error"

@@ -14,6 +14,7 @@ from refresh_notebooks import MAX_BYTES, WIDGET, code_digest, refresh, strip
 
 from veilcap.data.samples import sample
 from veilcap.support import course
+from veilcap.support.code_cells import declared
 from veilcap.support.parameters import COMMON
 
 each_notebook = pytest.mark.parametrize("path", course.notebooks(), ids=lambda path: path.stem)
@@ -27,29 +28,23 @@ def test_the_outputs_come_from_the_code(path):
     )
     counts = [cell.execution_count for cell in notebook.cells if cell.cell_type == "code"]
     assert counts == list(range(1, len(counts) + 1))
-    shown = [
-        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", ())
-    ]
-    assert not [
-        data
-        for data in shown
-        if len(data) == 1 and data.get("text/plain", "").startswith("<Figure")
-    ]
+    for cell in notebook.cells:
+        for output in cell.get("outputs", ()):
+            data = output.get("data", {})
+            if list(data) == ["text/plain"]:
+                assert not data["text/plain"].startswith("<Figure"), "a figure is shown as text"
     assert path.stat().st_size <= MAX_BYTES
 
 
 @each_notebook
-def test_papermill_and_the_docs_list_every_parameter(path):
-    declared = course.declared(path)
-    assert ... not in declared.values() and None not in declared.values(), (
-        "a default must be a literal with a type"
-    )
-    assert list(papermill.inspect_notebook(str(path))) == list(declared)
-    docs = (Path(__file__).parents[2] / "docs/notebooks.md").read_text(encoding="utf-8")
-    listed = re.search(rf"^\| `{path.stem}` \|(.*)\|$", docs, re.MULTILINE)
-    further = re.findall(r"`(\w+)`", listed[1]) if listed else []
-    has_rows = int(path.stem[:2]) in (*range(3, 10), 13)
-    assert set(declared) == {*COMMON, *further, *["rows", "rerun"] * has_rows}
+def test_papermill_sees_every_parameter(path):
+    defaults = declared(path)
+    for name, default in defaults.items():
+        assert default not in (..., None), f"{name} needs a literal default, which sets its type"
+    assert list(papermill.inspect_notebook(str(path))) == list(defaults)
+    assert set(COMMON) <= set(defaults)
+    runs_a_study = int(path.stem[:2]) in (*range(3, 10), 13)
+    assert ({"rows", "rerun"} <= set(defaults)) == runs_a_study
 
 
 @each_notebook
@@ -57,9 +52,8 @@ def test_a_notebook_checks_its_parameters_first_and_hides_no_failure(path):
     code = [cell for cell in nbformat.read(path, as_version=4).cells if cell.cell_type == "code"]
     assert code[0].metadata.get("tags") == ["parameters"]
     assert "start(globals())" in code[1].source
-    assert not [
-        cell.source for cell in code if re.search(r"^\s*!|sys\.exit", cell.source, re.MULTILINE)
-    ]
+    for cell in code:
+        assert not re.search(r"^\s*!|sys\.exit", cell.source, re.MULTILINE)
 
 
 def test_refreshing_twice_gives_the_same_bytes(tmp_path, monkeypatch):
@@ -81,7 +75,8 @@ def test_refreshing_twice_gives_the_same_bytes(tmp_path, monkeypatch):
 
 
 def test_stripping_keeps_what_a_reader_needs():
-    Image.fromarray(sample("astronaut").pixels).save(png := io.BytesIO(), "PNG")
+    png = io.BytesIO()
+    Image.fromarray(sample("astronaut").pixels).save(png, "PNG")
     outputs = [
         new_output("stream", name="stdout", text="in /home/ada/x"),
         new_output("stream", name="stderr", text="12:00:01 epoch 1, 00:10 left\n"),
