@@ -5,9 +5,14 @@ from typing import Annotated
 
 from typer import Argument, Option
 
-from veilcap.support.errors import LIMITS
+from veilcap.support import limits
+from veilcap.support.settings import in_words
 
-UP_TO = {name: f"From 1 to {limit}." for name, limit in LIMITS.items()}
+
+def _help(text: str, allowed: object) -> str:
+    return f"{text}: {in_words(allowed)}."
+
+
 Photos = Annotated[
     list[Path], Argument(metavar="PHOTO", help="Files, or folders of photos.", readable=False)
 ]
@@ -21,37 +26,39 @@ Recursive = Annotated[
     bool, Option("--recursive", "-r", help="Enter the folders inside, and keep their tree.")
 ]
 SkipExisting = Annotated[
-    bool, Option("--skip-existing", help="Continue a run: leave the outputs that are there.")
+    bool, Option("--skip-existing", help="Even with --force, leave what is up to date.")
 ]
 Sensitivity = Annotated[
     float, Option(metavar="0..1", help="Higher misses fewer faces, and gives more false boxes.")
 ]
 Keep = Annotated[
-    list[str] | None, Option(metavar="X,Y,W,H", help="Leave this face clear; may be repeated.")
+    list[str] | None,
+    Option(metavar="X,Y,W,H", help="In one photo, leave this face clear; may be repeated."),
 ]
 Output = Annotated[
     Path, Option("--output", "-o", metavar="DIR", help="A folder, or a file's name for one photo.")
-]
-Find = Annotated[
-    list[str] | None, Option(metavar="KINDS", help="Any of faces,text,people.  [default: faces]")
 ]
 Force = Annotated[
     bool, Option("--force", help="Overwrite existing outputs. An input is never overwritten.")
 ]
 Jobs = Annotated[
     int | None,
-    Option(metavar="N", help=f"Photos at a time. {UP_TO['jobs']}  [default: one a core]"),
+    Option(metavar="N", help=_help("Photos at a time, by default one a core", limits.JobCount)),
 ]
 ModelName = Annotated[
     str,
     Option(metavar="NAME|DIR", help="A shipped captioner, a checkpoint, or a model on the hub."),
 ]
 Beam = Annotated[
-    int, Option(metavar="N", help=f"The width of the beam search; 1 is greedy. {UP_TO['beam']}")
+    int,
+    Option(
+        metavar="N", help=_help("The width of the beam search, where 1 is greedy", limits.BeamWidth)
+    ),
 ]
 Device = Annotated[str, Option(metavar="auto|cpu|cuda|mps", help="Where the model runs.")]
 Steps = Annotated[
-    int | None, Option(metavar="N", help=f"The most steps. {UP_TO['steps']}  [default: by method]")
+    int | None,
+    Option(metavar="N", help=_help("The most steps, by default the method's", limits.StepCount)),
 ]
 Bound = Annotated[
     int,
@@ -59,5 +66,5 @@ Bound = Annotated[
 ]
 Seed = Annotated[
     int,
-    Option(metavar="N", help=f"Seeds the weights, the batches and the masks: 0 to {2**32 - 1}."),
+    Option(metavar="N", help=_help("Seeds the weights, batches and masks", limits.SeedNumber)),
 ]

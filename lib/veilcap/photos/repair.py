@@ -1,73 +1,111 @@
-"""Reading a PNG, a JPEG or an AVIF whose pixels are whole, though its metadata or its ending is not."""
+"""Reading a PNG, a JPEG or an AVIF whose pixels are whole, though its metadata or end is not."""
 
 import mmap
 import re
 import zlib
 from collections.abc import Iterator
-from typing import IO
+from typing import IO, NamedTuple
 
-PNG, _JPEG, _END, _AVIF = b"\x89PNG\r\n\x1a\n", b"\xff\xd8", b"\xff\xd9", b"ftypavi"
-_PIXELS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
-_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)
-_SCAN = re.compile(rb"\xff\xda\0.([\1-\4])", re.DOTALL)
-_NOISE = b"".join(
-    bytes([*range(254, 0, -1), 0xFF, 0xD0 + n]) for n in range(8)
-)  # with each restart marker
+PNG_SIGNATURE = b"\x89PNG\r\n\x1a\n"
+_PIXEL_CHUNKS = (b"IHDR", b"PLTE", b"tRNS", b"IDAT", b"IEND")
+_AVIF_BRAND = b"ftypavi"
+
+_JPEG_START = b"\xff\xd8"
+_JPEG_END = b"\xff\xd9"
+_MARKER = re.compile(rb"\xff([\xc0-\xcf\xda-\xfe])(..)", re.DOTALL)  # its kind, and its length
+_SCAN = re.compile(rb"\xff\xda\0.([\1-\4])", re.DOTALL)  # its number of components
+_NOISE = b"".join(bytes([*range(254, 0, -1), 0xFF, 0xD0 + n]) for n in range(8))  # with restarts
+
+# The metadata to keep, as PNG and JPEG name it: the orientation and the profile, and then less.
+_TRIES = ((b"eXIf", b"Exif", b"iCCP", b"ICC_"), (b"eXIf", b"Exif"), ())
 
 
-def png_chunks(content: bytes | mmap.mmap) -> Iterator[tuple[bytes, memoryview, bool]]:
-    """Each chunk's type, all its bytes, and whether its checksum is right as far as the file goes."""
-    rest, kind = memoryview(content)[len(PNG) :], b""
-    while kind != b"IEND" and (kind := bytes(rest[4:8])):
+class PngChunk(NamedTuple):
+    kind: bytes
+    whole: memoryview  # its length, kind, data and checksum
+    is_sound: bool  # whether its checksum is right, as far as the file goes
+
+    @property
+    def data(self) -> memoryview:
+        return self.whole[8:-4]
+
+    @property
+    def ends_the_file(self) -> bool:
+        return self.kind == b"IEND" and len(self.whole) == 12
+
+
+def png_chunks(content: bytes | mmap.mmap) -> Iterator[PngChunk]:
+    rest = memoryview(content)[len(PNG_SIGNATURE) :]
+    while kind := bytes(rest[4:8]):
         end = 8 + int.from_bytes(rest[:4])
-        yield (
-            kind,
-            rest[: end + 4],
-            zlib.crc32(rest[4:end]).to_bytes(4).startswith(rest[end : end + 4]),
-        )
+        checksum = zlib.crc32(rest[4:end]).to_bytes(4)
+        yield PngChunk(kind, rest[: end + 4], checksum.startswith(rest[end : end + 4]))
+        if kind == b"IEND":
+            return
         rest = rest[end + 4 :]
 
 
 def copies(stream: IO[bytes]) -> Iterator[list[bytes]]:
-    """The file with ever less of its metadata. The pixels are whole if all the copies in one list give the same.
+    """The file with ever less metadata. The pixels are whole if all copies in one list agree.
 
-    A JPEG's decoder makes up what is missing, so the second copy goes on with noise, which shows if it is read.
+    A JPEG's decoder makes up what is missing, so its second copy goes on with noise, which shows
+    if it is read.
     """
     stream.seek(0)
-    content = stream.read(12)
-    content += stream.read() if content.startswith((PNG, _JPEG)) or _AVIF in content else b""
-    if _AVIF in content[:12]:
-        yield [
-            content.replace(b"\0\0Exif", b"\0\0skip", 1)
-        ]  # an item of an unknown type is passed over
-    for wanted in ((b"eXIf", b"Exif", b"iCCP", b"ICC_"), (b"eXIf", b"Exif"), ()):
-        if content.startswith(PNG):
-            sound = (
-                chunk
-                for kind, chunk, right in png_chunks(content)
-                if right and kind in _PIXELS + wanted
-            )
-            yield [b"".join([PNG, *sound])]
-        elif content.startswith(_JPEG) and (bare := _bare_jpeg(content, wanted)):
-            yield [bare + _END, bare + _NOISE + _END]
+    start = stream.read(12)
+    if _AVIF_BRAND in start:
+        content = start + stream.read()
+        yield [content.replace(b"\0\0Exif", b"\0\0skip", 1)]  # an unknown item is passed over
+    elif start.startswith(PNG_SIGNATURE):
+        content = start + stream.read()
+        for metadata in _TRIES:
+            yield [_bare_png(content, metadata)]
+    elif start.startswith(_JPEG_START):
+        content = start + stream.read()
+        for metadata in _TRIES:
+            if bare := _bare_jpeg(content, metadata):
+                yield [bare + _JPEG_END, bare + _NOISE + _JPEG_END]
 
 
-def _bare_jpeg(content: bytes, wanted: tuple[bytes, ...]) -> bytes | None:
-    """Without its end marker; None if it lacks scans, as a progressive one does that is cut between two."""
-    kept, at = [_JPEG], 2
-    while (marker := _MARKER.search(content, at)) and marker[1] != b"\xda":
-        at = marker.start() + 2 + int.from_bytes(marker[2])
-        segment = content[marker.start() : at]
-        if marker[1] < b"\xe0" or (
-            len(segment) >= 16 and segment[4:8] in (b"JFIF", b"Adob", *wanted)
-        ):
+def _bare_png(content: bytes, metadata: tuple[bytes, ...]) -> bytes:
+    wanted = _PIXEL_CHUNKS + metadata
+    kept = [each.whole for each in png_chunks(content) if each.is_sound and each.kind in wanted]
+    return b"".join([PNG_SIGNATURE, *kept])
+
+
+def _bare_jpeg(content: bytes, metadata: tuple[bytes, ...]) -> bytes | None:
+    """Without its end marker; None if it lacks some of its scans."""
+    kept = [_JPEG_START]
+    marker = _MARKER.search(content, len(_JPEG_START))
+    while marker and marker[1] != b"\xda":  # which starts the first scan
+        end = marker.start() + 2 + int.from_bytes(marker[2])
+        segment = content[marker.start() : end]
+        is_table = marker[1] < b"\xe0"
+        is_wanted = len(segment) >= 16 and segment[4:8] in (b"JFIF", b"Adob", *metadata)
+        if is_table or is_wanted:
             kept.append(segment)
-    scans = content[marker.start() :].partition(_END)[0].rstrip(b"\xff") if marker else b""
-    bands = [
-        (scan[1][0], scans[scan.end() + 2 * scan[1][0] :][:3]) for scan in _SCAN.finditer(scans)
-    ]
-    exact = sum(
-        count * (band[1] - band[0] + 1) for count, band in bands if band[2:] and not band[2] & 15
-    )
-    first = sum(count for count, band in bands if band[2:] and not band[0] and band[2] < 16)
-    return b"".join([*kept, scans]) if exact >= 64 * first > 0 else None
+        marker = _MARKER.search(content, end)
+    if not marker:
+        return None
+    scans = content[marker.start() :].partition(_JPEG_END)[0].rstrip(b"\xff")
+    return b"".join([*kept, scans]) if _are_complete(scans) else None
+
+
+def _are_complete(scans: bytes) -> bool:
+    """Whether all 64 coefficients of each component get their last bit, which a progressive JPEG
+    that is cut between two scans does not."""
+    components = 0
+    finished = 0
+    for scan in _SCAN.finditer(scans):
+        count = scan[1][0]
+        start = scan.end() + 2 * count
+        band = scans[start : start + 3]
+        if len(band) < 3:
+            continue
+        first, last, bits = band
+        previous_bit, lowest_bit = divmod(bits, 16)
+        if first == 0 and previous_bit == 0:
+            components += count
+        if lowest_bit == 0:
+            finished += count * (last - first + 1)
+    return finished >= 64 * components > 0

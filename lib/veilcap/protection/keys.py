@@ -1,206 +1,139 @@
-"""Key files, and encrypting for others in the age format (age-encryption.org/v1), whose cryptography is pyrage's."""
+"""Secret keys and their files: age's, SSH's, and those of key format 1 (docs/file-format.md)."""
 
 import os
 import re
-import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from bech32 import bech32_encode, convertbits
+from bech32 import bech32_decode, bech32_encode, convertbits
 from cryptography.hazmat.primitives import serialization
-from pyrage import (
-    DecryptError,
-    IdentityError,
-    RecipientError,
-    decrypt,
-    encrypt,
-    passphrase,
-    ssh,
-    x25519,
-)
+from pyrage import IdentityError, ssh, x25519
 
-from veilcap.encryption.aes import KEY_BYTES, derive
-from veilcap.protection.container import damaged
-from veilcap.support.errors import AlreadyExists, UsageError, WrongKey, cause, check_format
-from veilcap.support.files import PathLike, Paths, write_bytes
+from veilcap.encryption.aes import derive
+from veilcap.protection.recipients import check_recipient
+from veilcap.support.errors import AlreadyExists, UsageError, cause, check_format
+from veilcap.support.files import PathLike, write_bytes
 
-_PREFIX = "VEILCAP-KEY-"
-_LINE = re.compile(rf"{_PREFIX}([1-9]\d*)-(\S*)".encode(), re.IGNORECASE)
-_DIGITS = re.compile(rb"([0-9a-fA-F]{64})\W*")  # a key may be quoted in a note
-_SECRET = re.compile(
-    r"AGE-SECRET-KEY-1\w+|-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----", re.DOTALL
-)
+_AGE_KEY = re.compile(r"AGE-SECRET-KEY-1\w+", re.IGNORECASE)
+_SSH_KEY = re.compile(r"-----BEGIN [A-Z ]*PRIVATE KEY-----.*?-----END [A-Z ]*-----", re.DOTALL)
+_NUMBERED_KEY = re.compile(r"VEILCAP-KEY-([1-9]\d*)-(\S*)", re.IGNORECASE)  # version, digits
+_DIGITS = re.compile(r"([0-9a-fA-F]{64})\W*")  # a key may be quoted in a note
+_LONGEST_KEY_FILE = 65_536
 
 
 @dataclass(frozen=True)
 class Key:
-    """32 secret bytes, which its `repr` never shows."""
+    """A secret key, which its `repr` never shows.
 
-    secret: bytes = field(repr=False)
+    `identity` is the key as age takes it. `secret` is the 32 bytes that encrypt regions in place,
+    which an SSH key lacks.
+    """
 
-    def __post_init__(self) -> None:
-        if not isinstance(self.secret, bytes) or len(self.secret) != KEY_BYTES:
-            raise UsageError(f"a key is {KEY_BYTES} bytes")
+    identity: str = field(repr=False)
+    secret: bytes | None = field(default=None, repr=False)
 
     @classmethod
     def generate(cls) -> "Key":
-        return cls(secrets.token_bytes(KEY_BYTES))
+        return cls.from_age(str(x25519.Identity.generate()))
 
     @classmethod
-    def load(cls, path: PathLike) -> "Key":
-        try:
-            found = _lines(Path(path))
-        except OSError as error:
-            if re.search(
-                f"{_PREFIX}1-|AGE-SECRET-KEY-1", str(path).upper()
-            ):  # which the message must not repeat
-                raise UsageError("give the path of the key file, not the key itself") from None
-            raise UsageError(
-                f"{path}: cannot read the key ({error.strerror}); `veilcap keygen` makes one"
-            ) from None
-        if len(found) != 1:
-            raise UsageError(
-                f"{path}: not a key file, as it holds {len(found)} keys; `veilcap keygen` makes one"
-            )
-        check_format(path, int(found[0][0]), 1)
-        if not (digits := _DIGITS.fullmatch(typed := found[0][1])):
-            raise UsageError(
-                f"{path}: a mistyped key: its {len(typed)} characters are not 64 digits of 0-9 and a-f"
-            )
-        return cls(bytes.fromhex(digits[1].decode()))
+    def from_age(cls, identity: str) -> "Key":
+        _, groups = bech32_decode(identity)
+        if groups is None:
+            raise UsageError("a mistyped key: its checksum is wrong")
+        scalar = bytes(convertbits(groups, 5, 8, pad=False) or [])
+        return cls(identity, derive(scalar, b"", "in-place"))
+
+    @classmethod
+    def from_secret(cls, secret: bytes) -> "Key":
+        """A key of format 1, whose age identity is derived from its 32 bytes."""
+        groups = convertbits(derive(secret, b"", "age"), 8, 5) or []
+        return cls(bech32_encode("age-secret-key-", groups).upper(), secret)
+
+    @property
+    def recipient(self) -> str:
+        """The public half."""
+        parsed = self.for_age()
+        if isinstance(parsed, x25519.Identity):
+            return str(parsed.to_public())
+        if "OPENSSH" in self.identity:
+            public = serialization.load_ssh_private_key(self.identity.encode(), None).public_key()
+        else:
+            private = serialization.load_pem_private_key(self.identity.encode(), None)
+            public = private.public_key()  # type: ignore[assignment]
+        form = serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH
+        return public.public_bytes(*form).decode()
+
+    def for_age(self) -> x25519.Identity | ssh.Identity:
+        if self.identity.startswith("AGE-"):
+            return x25519.Identity.from_str(self.identity)
+        return ssh.Identity.from_buffer(f"{self.identity}\n".encode())
 
     def save(self, path: PathLike) -> None:
-        """Write a new file that only its owner can read. Losing a key loses its photos, so nothing is replaced."""
+        """Write an age key file that only its owner can read."""
+        text = f"# public key: {self.recipient}\n{self.identity}\n"
         try:
-            write_bytes(
-                Path(path),
-                f"{_PREFIX}1-{self.secret.hex()}\n".encode(),
-                replace=False,
-                private=True,
-            )
+            # Losing a key loses its photos, so nothing is ever replaced.
+            write_bytes(Path(path), text.encode(), replace=False, private=True)
         except AlreadyExists:
             raise UsageError(
                 f"{path}: already exists, and a key file is never overwritten"
             ) from None
 
 
-def holds_key(path: Path) -> bool:
-    return path.is_file() and bool(_lines(path) or _SECRET.search(_text(path, 8192)))
-
-
-def _lines(path: Path) -> list[tuple[bytes, bytes]]:
-    """Each key's version and digits. As in `_text`, zero bytes do not count."""
-    with path.open("rb") as stream:
-        return _LINE.findall(stream.read(4096).replace(b"\0", b""))
-
-
-class Keyring:
-    """A key (ours, age's or SSH's) and recipients, or else a passphrase. It holds text, which can go to a worker."""
-
-    def __init__(
-        self, key: Key | PathLike | None, to: Paths = (), phrase: str | None = None
-    ) -> None:
-        if not isinstance(key, Key | PathLike | None) or not isinstance(phrase, str | None):
-            raise UsageError(
-                "the key is a key file's path, or what `keygen` returned, and a passphrase is text"
-            )
-        if bool(key or to) == bool(phrase):
-            raise UsageError(
-                "give --key (or to protect, --to), or else only a --passphrase, which is not empty"
-            )
-        self.phrase, self.identities = (
-            phrase,
-            _SECRET.findall(_text(key)) if isinstance(key, PathLike) else [],
-        )
-        self.key = key if not isinstance(key, PathLike) else None
-        if isinstance(key, PathLike) and (not self.identities or _lines(Path(key))):
-            self.key = Key.load(key)
-        if self.key:
-            groups = convertbits(derive(self.key.secret, b"", "age"), 8, 5) or []
-            own = bech32_encode("age-secret-key-", groups).upper()
-            self.identities = list(dict.fromkeys([own, *self.identities]))
-        self.recipients = [_public_key(identity, key) for identity in self.identities]
-        self.recipients += [
-            line
-            for each in ([to] if isinstance(to, PathLike) else to or ())
-            for line in _listed(str(each))
-        ]
-
-    def encrypt(self, plain: bytes) -> bytes:
-        if self.phrase:
-            return passphrase.encrypt(plain, self.phrase)
-        return encrypt(plain, list(map(_recipient, self.recipients)))
-
-    def decrypt(self, sealed: bytes, name: str) -> bytes:
-        identities = list(map(_identity, self.identities))
-        try:
-            return (
-                passphrase.decrypt(sealed, self.phrase)
-                if self.phrase
-                else decrypt(sealed, identities)
-            )
-        except (DecryptError, OSError) as error:
-            if str(error) not in ("No matching keys found", "Decryption failed"):
-                raise damaged(name, f"its encrypted part does not open ({cause(error)})") from None
-            needed = "passphrase" if b"\n-> scrypt " in sealed[:40] else "key"
-            raise WrongKey(
-                f"{name}: wrong key: it was protected with a {needed} that was not given"
-            ) from None
-
-
-def _listed(given: str) -> list[str]:
-    """A public key, or those in a file of them."""
+def read_keys(path: PathLike) -> list[Key]:
+    """All the keys in a file, of which there is at least one."""
+    if is_secret(str(path)) and not os.path.lexists(path):
+        raise UsageError("give the path of the key file, not the key itself")
     try:
-        return list(
-            filter(
-                _recipient, re.findall(r"(?m)^\s*([^#\s].*?)\s*$", _text(given) or given) or [""]
-            )
-        )
-    except RecipientError:
-        shown = (
-            "a secret key"
-            if re.search(r"SECRET-KEY|-KEY-\d|PRIVATE KEY", given.upper())
-            else repr(given)
-        )
+        text = key_text(path)
+        keys = _numbered_keys(text, path)
+        keys += [Key.from_age(found.upper()) for found in _AGE_KEY.findall(text)]
+        keys += [Key(found) for found in _SSH_KEY.findall(text)]
+        for key in keys:
+            check_recipient(key.recipient)
+    except OSError as error:
         raise UsageError(
-            f"{shown} is no recipient: give age1..., ssh-ed25519 ..., ssh-rsa ... or their file"
+            f"{path}: cannot read the key ({error.strerror}); `veilcap keygen` makes one"
         ) from None
+    except UsageError as error:
+        raise UsageError(f"{path}: {error}") from None
+    except (IdentityError, ValueError) as error:
+        raise UsageError(
+            f"{path}: cannot use this key ({cause(error)}); "
+            "an SSH key must be Ed25519 or RSA, and have no passphrase"
+        ) from None
+    if not keys:
+        raise UsageError(f"{path}: not a key file; `veilcap keygen` makes one")
+    return keys
 
 
-def _public_key(identity: str, path: object) -> str:
-    try:
-        if isinstance(parsed := _identity(identity), x25519.Identity):
-            return str(parsed.to_public())
-    except IdentityError as error:
-        raise UsageError(f"{path}: cannot use this key ({error})") from None
-    load: Any = (
-        serialization.load_ssh_private_key
-        if "OPENSSH" in identity
-        else serialization.load_pem_private_key
-    )
-    public = load(identity.encode(), None).public_key()
-    return str(
-        public.public_bytes(serialization.Encoding.OpenSSH, serialization.PublicFormat.OpenSSH),
-        "ascii",
-    )
+def holds_key(path: Path) -> bool:
+    return path.is_file() and is_secret(key_text(path))
 
 
-def _recipient(text: str) -> Any:
-    return (ssh if text.startswith("ssh-") else x25519).Recipient.from_str(text)
+def is_secret(text: str) -> bool:
+    """Whether the text holds a secret key, and so must not be repeated in a message."""
+    return any(pattern.search(text) for pattern in (_AGE_KEY, _SSH_KEY, _NUMBERED_KEY))
 
 
-def _identity(text: str) -> Any:
-    return (
-        x25519.Identity.from_str(text)
-        if text.startswith("AGE-")
-        else ssh.Identity.from_buffer(f"{text}\n".encode())
-    )
-
-
-def _text(path: PathLike, most: int = -1) -> str:
-    """A key is ASCII, so without its zero bytes it is the same in UTF-16. What is no file has no text."""
-    if not os.path.isfile(path):  # noqa: PTH113 (which raises for a long name)
-        return ""
+def key_text(path: PathLike) -> str:
+    """A key is ASCII, so without its zero bytes it reads the same when a shell saved UTF-16."""
     with Path(path).open("rb") as stream:
-        return stream.read(most).replace(b"\0", b"").decode("ascii", "ignore")
+        content = stream.read(_LONGEST_KEY_FILE)
+    return content.replace(b"\0", b"").decode("ascii", "ignore")
+
+
+def _numbered_keys(text: str, path: PathLike) -> list[Key]:
+    keys = []
+    for version, typed in _NUMBERED_KEY.findall(text):
+        check_format(path, int(version), 1)
+        digits = _DIGITS.fullmatch(typed)
+        if not digits:
+            raise UsageError(
+                f"a mistyped key: its {len(typed)} characters are not 64 digits of 0-9 and a-f"
+            )
+        key = Key.from_secret(bytes.fromhex(digits[1]))
+        # Its identity can be handed out alone, and what that encrypts in place must open too.
+        keys += [key, Key.from_age(key.identity)]
+    return keys

@@ -1,4 +1,4 @@
-"""A protected photo, and what can be read from it without the key."""
+"""A photo with ciphertext in place, and what can be read from it without the key."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,34 +7,24 @@ import numpy as np
 from PIL import Image
 
 from veilcap.photos import Chunk, Photo, Source, name_of, read_photo
-from veilcap.protection.container import (
-    CHUNK_TYPE,
-    INVISIBLE_TYPE,
-    Header,
-    damaged,
-    read_chunks,
-    split,
-    unpack,
-)
+from veilcap.protection import container
+from veilcap.protection.container import CHUNK_TYPE, INVISIBLE_TYPE, Header, damaged
 from veilcap.regions.boxes import Box, union
 from veilcap.support.errors import VeilcapError
 from veilcap.support.files import PathLike
 
-STEPS = (
-    8  # DRPE's planes are stored in eighths of a grey level; whole levels would not decrypt exactly
-)
+STEPS = 8  # DRPE's planes are stored in eighths of a grey level, as whole levels would not decrypt
 PLANE_TYPE = np.dtype(">i2")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class ProtectedPhoto(Photo):
-    """A photo with noise in its regions, and the payload that the key needs to undo that."""
+    """A photo with noise in its regions, and what the key needs to undo that."""
 
     header: Header
     body: bytes = field(repr=False)
-    invisible: bytes = field(
-        default=b"", repr=False
-    )  # the encrypted colours of wholly transparent pixels
+    invisible: bytes = field(default=b"", repr=False)  # the encrypted colours under alpha 0
+    content: bytes = field(default=b"", repr=False)  # its file, if `protect` has just made it
 
     @property
     def cipher(self) -> str:
@@ -50,19 +40,21 @@ class ProtectedPhoto(Photo):
 
     @property
     def chunks(self) -> tuple[Chunk, ...]:
-        return split(self.header.pack() + self.body) + split(self.invisible, INVISIBLE_TYPE)
+        payload = container.split(self.header.pack() + self.body)
+        return payload + container.split(self.invisible, INVISIBLE_TYPE)
 
     @property
     def is_complex(self) -> bool:
         return self.cipher == "drpe"
 
     def planes(self) -> Iterator[tuple[Box, np.ndarray]]:
-        """Each DRPE box with its planes as stored: (channels, 2, h, w), real then imaginary. AES has none."""
+        """Each DRPE box with its planes as stored: (channels, 2, h, w), real then imaginary."""
+        if not self.is_complex:
+            return
         offset = 0
-        for box in self.boxes if self.cipher == "drpe" else ():
-            planes = np.frombuffer(
-                self.body, PLANE_TYPE, self.header.channels * 2 * box.h * box.w, offset
-            )
+        for box in self.boxes:
+            count = self.header.channels * 2 * box.area
+            planes = np.frombuffer(self.body, PLANE_TYPE, count, offset)
             offset += planes.nbytes
             yield box, planes.reshape(-1, 2, box.h, box.w)
 
@@ -72,35 +64,33 @@ class ProtectedPhoto(Photo):
         """The regions are unclipped. Where boxes overlap, the later one shows."""
         real, imaginary = super().real_and_imaginary(top, bottom)
         for box, planes in self.planes():
-            first, last = max(box.y, top), min(box.y + box.h, top + len(real))
-            if first < last:
-                place = np.s_[first - top : last - top, box.slices[1]]
-                part = planes[:3, :, first - box.y : last - box.y]
-                real[place], imaginary[place] = part.transpose(1, 2, 3, 0) / np.float32(255 * STEPS)
+            first = max(box.y, top)
+            last = min(box.y + box.h, top + len(real))
+            if first >= last:
+                continue
+            part = planes[:3, :, first - box.y : last - box.y]  # (3, 2, rows, w)
+            values = part.transpose(1, 2, 3, 0) / np.float32(255 * STEPS)  # (2, rows, w, 3)
+            place = np.s_[first - top : last - top, box.x : box.x + box.w]
+            real[place], imaginary[place] = values
         return real, imaginary
 
 
 def open_photo(source: Source, strict: bool = False) -> Photo:
-    """Read any photo. A protected one comes back as a `ProtectedPhoto`, well formed but not authenticated.
+    """Read any photo. One with ciphertext in place is a `ProtectedPhoto`, not yet authenticated.
 
     With `strict`, damage anywhere in a PNG counts, since it may be what has hidden our chunk.
     """
     name = name_of(source)
-    if isinstance(source, Image.Image) and source.format == "PNG":
-        read_photo(source)  # Pillow meets the chunks only after the pixels
-    chunks = (
-        read_chunks(name, strict)
-        if isinstance(source, PathLike)
-        else getattr(source, "private_chunks", [])
-    )
-    if not (payload := [data for kind, data, *_ in chunks if kind == CHUNK_TYPE]):
+    chunks = _private_chunks(source, strict)
+    payload = [data for kind, data in chunks if kind == CHUNK_TYPE]
+    if not payload:
         return read_photo(source)
-    header, body = unpack(b"".join(payload), name)
-    invisible = b"".join(data for kind, data, *_ in chunks if kind == INVISIBLE_TYPE)
+    header, body = container.unpack(b"".join(payload), name)
+    invisible = b"".join(data for kind, data in chunks if kind == INVISIBLE_TYPE)
+
     try:
-        photo = read_photo(
-            source, turn=False
-        )  # a viewer's "rotate" may add an orientation, which the boxes ignore
+        # A viewer's "rotate" may add an orientation, of which the boxes know nothing.
+        photo = read_photo(source, turn=False)
     except VeilcapError as error:
         raise damaged(name, "its pixels cannot be decoded") from error
     if photo.pixels.shape != (header.height, header.width, header.channels):
@@ -108,3 +98,11 @@ def open_photo(source: Source, strict: bool = False) -> Photo:
     return ProtectedPhoto(
         photo.pixels, photo.profile, photo.lost, header=header, body=body, invisible=invisible
     )
+
+
+def _private_chunks(source: Source, strict: bool) -> list[Chunk]:
+    if isinstance(source, PathLike):
+        return container.read_chunks(name_of(source), strict)
+    if isinstance(source, Image.Image) and source.format == "PNG":
+        read_photo(source)  # Pillow meets the chunks only after the pixels
+    return [(kind, data) for kind, data, *_ in getattr(source, "private_chunks", [])]

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from veilcap.photos import Photo
-from veilcap.regions.box_files import BoxLike, as_box
+from veilcap.regions.given import BoxLike, as_box
 from veilcap.regions.boxes import Box, union
 from veilcap.support.errors import UsageError, VeilcapWarning
 
