@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 
+from veilcap.attacks import carlini_wagner, pgd
 from veilcap.attacks.channels import JPEG, SAVED, Canvas, with_noise
 from veilcap.attacks.goals import (
     MARGIN,
@@ -25,7 +26,7 @@ from veilcap.data.samples import sample
 from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.models.checkpoints import build_captioner
-from veilcap.models.encoder import to_image
+from veilcap.models.encoder import to_image, to_pixels
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
 from veilcap.studies.attacking import _batch_size, _trials, check_cell, measure_cell
@@ -34,7 +35,8 @@ from veilcap.studies.rows import Cell
 from veilcap.support.errors import UsageError
 
 CPU = torch.device("cpu")
-# Three steps over <pad>, <start>, <end>, <unk>, "a", "man", "woman", "dog". The victim says "a man".
+# Three steps over <pad>, <start>, <end>, <unk>, "a", "man", "woman" and "dog".
+# The victim says "a man".
 SCORES = -torch.tensor(
     [[9, 9, 8, 9, 1, 5, 6, 7], [9, 9, 7, 9, 6, 1, 2, 4], [9, 9, 1, 9, 5, 3, 8, 6]]
 ).float()
@@ -54,14 +56,7 @@ def victim():
 
 
 def small(name, side=224):
-    return Photo(
-        (to_image(sample(name).pixels, side) * 255)
-        .round()
-        .byte()
-        .permute(1, 2, 0)
-        .contiguous()
-        .numpy()
-    )
+    return Photo(to_pixels(to_image(sample(name).pixels, side)))
 
 
 @pytest.mark.parametrize(
@@ -119,10 +114,8 @@ def test_an_unknown_word_is_refused_with_near_ones(toy, goal):
 @pytest.mark.parametrize("method", ["paper", "margin"])
 def test_black_and_white_pixels_can_move_and_the_mode_is_restored(toy, level, method):
     toy.model.train()
-    photo, settings = (
-        Photo(np.full((16, 16, 3), level, np.uint8)),
-        AttackSettings(method, steps=60, alpha=0.0),
-    )
+    photo = Photo(np.full((16, 16, 3), level, np.uint8))
+    settings = AttackSettings(method, steps=60, alpha=0.0)
     attempt = attack(toy, [photo], [Say("dog a man")], settings)[0]
     assert all(map(math.isfinite, attempt.losses))
     assert (attempt.pixels != level).any()
@@ -132,18 +125,14 @@ def test_black_and_white_pixels_can_move_and_the_mode_is_restored(toy, level, me
 
 @pytest.mark.parametrize("method", ["paper", "margin"])
 def test_a_batch_of_mixed_sizes_equals_its_photos_alone(toy, method):
-    photos, goals = (
-        [small("cat", 16), Photo(sample("coffee").pixels[:40, :10])],
-        [Say("a dog"), Add(("woman",))],
-    )
-    settings = AttackSettings(method, steps=5)
-    for together, photo, goal in zip(
-        attack(toy, photos, goals, settings), photos, goals, strict=True
-    ):
+    photos = [small("cat", 16), Photo(sample("coffee").pixels[:40, :10])]
+    goals = [Say("a dog"), Add(("woman",))]
+    settings = AttackSettings(method, steps=5, beams_up_to=5)
+    batch = attack(toy, photos, goals, settings)
+    for together, photo, goal in zip(batch, photos, goals, strict=True):
+        (alone,) = attack(toy, [photo], [goal], settings)
         assert together.pixels.shape == photo.pixels.shape
-        assert together.losses == pytest.approx(
-            attack(toy, [photo], [goal], settings)[0].losses, rel=1e-3
-        )
+        assert together.losses == pytest.approx(alone.losses, rel=1e-3)
 
 
 @pytest.mark.parametrize("channel", [SAVED, JPEG])
@@ -195,9 +184,8 @@ def test_our_attack_settles_for_a_stutter_only_if_asked_or_out_of_steps(
     def attacked(steps):
         captions = iter(["a man", *said])
         monkeypatch.setattr(toy, "generate", lambda memory, beam: [toy.tokenise(next(captions))])
-        return attack(
-            toy, [small("camera", 16)], [goal], AttackSettings(steps=steps, polish=0, stride=4)
-        )[0]
+        settings = AttackSettings(steps=steps, polish=0, stride=4)
+        return attack(toy, [small("camera", 16)], [goal], settings)[0]
 
     attempt = attacked(3)
     assert attempt.said == said
@@ -207,9 +195,8 @@ def test_our_attack_settles_for_a_stutter_only_if_asked_or_out_of_steps(
 
 def test_the_caption_on_floats_is_that_after_the_last_step(victim):
     def attacked(steps):
-        return attack(
-            victim, [small("hopper")], [Scramble()], AttackSettings("paper", steps, follow="beam")
-        )[0]
+        settings = AttackSettings("paper", steps, follow="beam")
+        return attack(victim, [small("hopper")], [Scramble()], settings)[0]
 
     said = attacked(2).said
     assert attacked(1).on_floats == said[1] != said[0]
@@ -227,10 +214,8 @@ def test_a_victim_of_more_pixels_is_attacked_in_smaller_batches(
 
 
 def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_path):
-    bench, trained = (
-        Bench(Sources(scenes), CPU, 0, tmp_path),
-        small_row.but(regions="none", cipher="clear", epochs=6),
-    )
+    bench = Bench(Sources(scenes), CPU, 0, tmp_path)
+    trained = small_row.but(regions="none", cipher="clear", epochs=6)
     cell = Cell(
         victim="small",
         trained=trained,
@@ -265,55 +250,43 @@ class Fickle:
         return []
 
 
+def fickle_trials(folder, **settings):
+    cell = Cell(corpus="scenes", attack=AttackSettings("paper"), **settings)
+    trials = list(_trials(cell, Fickle(), Bench(Sources(None), CPU, 0, folder), 4))
+    assert trials
+    return trials
+
+
+def clean_captions(trial):
+    return {Fickle().read([trial.photo], beam)[0] for beam in (1, 3)}
+
+
 def test_nothing_of_a_counted_photos_goal_is_met_before_the_attack(tmp_path):
-    victim, bench = Fickle(), Bench(Sources(None), CPU, 0, tmp_path)
+    for trial in fickle_trials(tmp_path, goal="hide", keyword="dog"):
+        assert all("dog" in clean for clean in clean_captions(trial))
+    for trial in fickle_trials(tmp_path, goal="add", keyword="man"):
+        assert not any("man" in clean for clean in clean_captions(trial))
+    for trial in fickle_trials(tmp_path, goal="scramble"):
+        assert clean_captions(trial) == {trial.clean}
+    for trial in fickle_trials(tmp_path, goal="embed", targets="model", keyword="white"):
+        assert trial.sentence in ("a man runs", "a dog runs")
 
-    def trials(**settings):
-        found = list(
-            _trials(
-                Cell(corpus="scenes", attack=AttackSettings("paper"), **settings), victim, bench, 4
-            )
-        )
-        assert found
-        return [
-            (trial, {victim.read([trial.photo], beam)[0] for beam in (1, 3)}) for trial in found
-        ]
 
-    assert all("dog" in clean for _, both in trials(goal="hide", keyword="dog") for clean in both)
-    assert not any(
-        "man" in clean for _, both in trials(goal="add", keyword="man") for clean in both
-    )
-    assert all(both == {trial.clean} for trial, both in trials(goal="scramble"))
-    assert {
-        trial.sentence for trial, _ in trials(goal="embed", targets="model", keyword="white")
-    } <= {
-        "a man runs",
-        "a dog runs",
-    }
-    human, model = (
-        trials(goal="embed", targets=targets, keyword="random") for targets in ("human", "model")
-    )
-    assert [(trial.example, trial.keyword) for trial, _ in human] == [
-        (t.example, t.keyword) for t, _ in model
-    ]
+def test_cells_that_differ_in_their_targets_share_photos_and_keywords(tmp_path):
+    def drawn(targets):
+        trials = fickle_trials(tmp_path, goal="embed", targets=targets, keyword="random")
+        return [(trial.example, trial.keyword) for trial in trials]
+
+    assert drawn("human") == drawn("model")
 
 
 def test_of_several_words_a_photo_hides_the_first_that_it_has(tmp_path):
-    victim, bench = Fickle(), Bench(Sources(None), CPU, 0, tmp_path)
-
     def hidden(keyword):
-        cell = Cell(
-            corpus="scenes",
-            goal="hide",
-            keyword=keyword,
-            attack=AttackSettings("paper"),
-            photos=10_000,
-        )
-        return {
-            trial.example.name: trial.goal.keywords for trial in _trials(cell, victim, bench, 4)
-        }
+        trials = fickle_trials(tmp_path, goal="hide", keyword=keyword, photos=10_000)
+        return {trial.example.name: trial.goal.keywords for trial in trials}
 
-    dogs, running = hidden("dog"), hidden("runs")
+    dogs = hidden("dog")
+    running = hidden("runs")
     assert dogs.keys() & running.keys() and dogs.keys() ^ running.keys()
     assert hidden("dog|runs") == running | dogs
     assert hidden("runs|dog") == dogs | running
@@ -357,26 +330,81 @@ def test_the_control_is_as_strong_as_the_cloak_in_the_file_and_to_the_victim(sha
     cloaked = Canvas(Photo(grey), 32, CPU).painted(8 * torch.randn(3, 32, 32))
     noisy = with_noise(grey, cloaked, 32)
     assert noisy.std() == pytest.approx(cloaked.std(), rel=0.05)
-    assert float(to_image(noisy, 32).std() / to_image(cloaked, 32).std()) == pytest.approx(
-        1, rel=0.15
-    )
+    ratio_as_seen = to_image(noisy, 32).std() / to_image(cloaked, 32).std()
+    assert float(ratio_as_seen) == pytest.approx(1, rel=0.15)
     assert abs(np.corrcoef(noisy.ravel(), cloaked.ravel())[0, 1]) < 0.1
 
 
 def test_each_method_has_its_own_number_of_steps():
-    assert (
-        AttackSettings().steps,
-        AttackSettings("paper").steps,
-        AttackSettings(steps=7).steps,
-    ) == (200, 100, 7)
+    assert AttackSettings().steps == 200
+    assert AttackSettings("paper").steps == 100
+    assert AttackSettings(steps=7).steps == 7
     with pytest.raises(UsageError, match="steps is -1"):
         AttackSettings(steps=-1)
 
 
 def test_the_other_methods_settings_make_no_other_attack():
-    assert (
-        AttackSettings("paper", stride=9.0)
-        == AttackSettings("paper")
-        != AttackSettings("paper", alpha=0.0)
-    )
+    paper = AttackSettings("paper")
+    assert AttackSettings("paper", stride=9.0, beams_up_to=5, reinforce=8) == paper
+    assert AttackSettings("paper", alpha=0.0) != paper
     assert AttackSettings(alpha=0.0) == AttackSettings() != AttackSettings(stride=9.0)
+
+
+@pytest.mark.parametrize(
+    "goal",
+    [Say("a dog"), Add(("dog",)), Embed("a man", ("dog",)), Hide(("dog",)), Scramble(clean="dog")],
+    ids=lambda goal: type(goal).__name__,
+)
+def test_an_empty_caption_meets_no_goal(goal):
+    assert not goal.met("")
+    assert not goal.met(" ... ")
+
+
+def test_the_search_goes_on_past_an_empty_caption(toy, monkeypatch):
+    captions = iter([[4, 5, 2], [4, 5, 2], [2], [4, 7, 2]])  # "a man" twice, nothing, "a dog"
+    monkeypatch.setattr(toy, "generate", lambda memory, beam: [next(captions)])
+    (attempt,) = attack(toy, [small("cat", 16)], [Hide(("man",))], AttackSettings(polish=0))
+    assert attempt.said == ["a man", "", "a dog"]
+
+
+def test_the_search_goes_on_until_every_beam_meets_the_goal(toy, monkeypatch):
+    def generate(memory, beam):
+        caption = next(widest) if beam == 5 else "a dog"
+        return [toy.tokenise(caption)]
+
+    widest = iter(["a man", "a man", "a woman"])
+    monkeypatch.setattr(toy, "generate", generate)
+    settings = AttackSettings(polish=0, beams_up_to=5)
+    (attempt,) = attack(toy, [small("cat", 16)], [Hide(("man",))], settings)
+    assert attempt.said == ["a man", "a man", "a dog"]
+
+
+def test_reinforcing_goes_on_after_a_success_and_falls_back_on_it(toy, monkeypatch):
+    def attacked(said, steps, reinforce):
+        captions = iter(["a man", *said])
+        monkeypatch.setattr(toy, "generate", lambda memory, beam: [toy.tokenise(next(captions))])
+        settings = AttackSettings(steps=steps, polish=0, stride=4, reinforce=reinforce)
+        return attack(toy, [small("cat", 16)], [Hide(("man",))], settings)[0]
+
+    first = attacked(["a man", "a dog"], steps=9, reinforce=0)
+    reinforced = attacked(["a man", "a dog", "a dog", "a dog"], steps=9, reinforce=2)
+    assert (first.steps, reinforced.steps) == (1, 3)
+    assert not np.array_equal(reinforced.pixels, first.pixels)
+
+    lost_again = attacked(["a man", "a dog", "a dog", "a man"], steps=3, reinforce=2)
+    assert np.array_equal(lost_again.pixels, first.pixels)
+
+
+@pytest.mark.parametrize("method", ["paper", "margin"])
+def test_progress_counts_the_steps_that_were_asked_for(toy, monkeypatch, method):
+    def track(items, label, total):
+        counts.append((len(items), total))
+        return items
+
+    counts = []
+    monkeypatch.setattr(pgd, "track", track)
+    monkeypatch.setattr(carlini_wagner, "track", track)
+    settings = AttackSettings(method, steps=3)
+    (attempt,) = attack(toy, [small("cat", 16)], [Say("dog a man")], settings)
+    assert counts == [(3, 3)]
+    assert attempt.steps == 3

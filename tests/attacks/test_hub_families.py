@@ -1,4 +1,4 @@
-"""Each family of hub models as the victim: its own classes, with tiny random weights and a dozen words."""
+"""Each family of hub models as the victim, with tiny random weights and a dozen words."""
 
 import numpy as np
 import pytest
@@ -9,7 +9,7 @@ from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import veilcap
-from veilcap.attacks.channels import Canvas
+from veilcap.attacks.channels import SAVED, Canvas
 from veilcap.attacks.hub_victim import MAX_NEW_TOKENS, PROMPT
 from veilcap.attacks.victims import load_victim
 from veilcap.data.samples import sample
@@ -44,9 +44,8 @@ PHOTO = np.ascontiguousarray(sample("coffee").pixels[::4, ::4])
 
 
 def tokenizer():
-    words = Tokenizer(
-        models.WordLevel({word: number for number, word in enumerate(WORDS)}, "[UNK]")
-    )
+    numbers = {word: number for number, word in enumerate(WORDS)}
+    words = Tokenizer(models.WordLevel(numbers, "[UNK]"))
     words.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
     marks = dict(zip(["pad_token", "bos_token", "eos_token", "unk_token"], WORDS, strict=False))
     return hf.PreTrainedTokenizerFast(
@@ -55,9 +54,10 @@ def tokenizer():
 
 
 def llava():
-    parts = hf.CLIPVisionConfig(**VISION), hf.LlamaConfig(**SMALL, **IDS)
+    vision = hf.CLIPVisionConfig(**VISION)
+    text = hf.LlamaConfig(**SMALL, **IDS)
     config = hf.LlavaConfig(
-        vision_config=parts[0], text_config=parts[1], image_token_index=4, vision_feature_layer=-1
+        vision_config=vision, text_config=text, image_token_index=4, vision_feature_layer=-1
     )
     template = "<image> {{ messages[0].content[1].text }} Answer:"
     settings = {
@@ -78,19 +78,15 @@ def vit_gpt2():
     config = hf.VisionEncoderDecoderConfig.from_encoder_decoder_configs(
         hf.ViTConfig(**VISION), decoder
     )
-    return (
-        hf.VisionEncoderDecoderModel(config),
-        hf.ViTImageProcessor(**SQUASH),
-        tokenizer(),
-    )  # it has no processor
+    # It has no processor that joins the last two.
+    return hf.VisionEncoderDecoderModel(config), hf.ViTImageProcessor(**SQUASH), tokenizer()
 
 
 def blip():
     text = SMALL | IDS | {"eos_token_id": 3, "sep_token_id": 2}  # it ends with its separator
     config = hf.BlipConfig(text_config=text, vision_config=VISION, initializer_range=0.3)
-    return hf.BlipForConditionalGeneration(config), hf.BlipProcessor(
-        hf.BlipImageProcessor(**SQUASH), tokenizer()
-    )
+    processor = hf.BlipProcessor(hf.BlipImageProcessor(**SQUASH), tokenizer())
+    return hf.BlipForConditionalGeneration(config), processor
 
 
 def git():
@@ -112,26 +108,23 @@ def family(request, tmp_path_factory):
         text = {"text": f"<image> {PROMPT} Answer:"} if request.param is llava else {}
         inputs = processor(images=Image.fromarray(pixels), return_tensors="pt", **text)
         said = model.eval().generate(**inputs, max_new_tokens=MAX_NEW_TOKENS)[0]
-        return tokenizer().decode(
-            said[inputs["input_ids"].shape[1] if text else 0 :], skip_special_tokens=True
-        )
+        prompt_length = inputs["input_ids"].shape[1] if text else 0
+        return tokenizer().decode(said[prompt_length:], skip_special_tokens=True)
 
     for seed in range(20):  # some random models end at once, or say only marks
         torch.manual_seed(seed)
         model, processor, *others = request.param()
         if caption(PHOTO):
             break
-    return load_victim(
-        saved(tmp_path_factory.mktemp("tiny"), model, processor, *others), "cpu"
-    ), caption
+    folder = saved(tmp_path_factory.mktemp("tiny"), model, processor, *others)
+    return load_victim(folder, "cpu"), caption
 
 
 def test_it_reads_as_its_own_users_do_and_scores_what_it_says(family):
     victim, caption = family
     assert victim.read([Photo(PHOTO)], 1) == [caption(PHOTO)] != [""]
-    memory = victim.encode(
-        Canvas(Photo(PHOTO), victim.size, victim.device, shorter=victim.shorter).clean[None]
-    )
+    canvas = Canvas(Photo(PHOTO), victim.size, victim.device, shorter=victim.shorter)
+    memory = victim.encode(canvas.clean[None])
     said = victim.generate(memory, 1)
     assert victim.score(memory, said)[0].argmax(1).tolist() == said[0]
     assert victim.tokenise("a dog") == [5, 6, 2]
@@ -143,7 +136,8 @@ def test_the_gradient_reaches_the_pixels_that_the_model_sees(family, pixels):
     canvas = Canvas(Photo(pixels), victim.size, victim.device, shorter=victim.shorter)
     change = torch.zeros(canvas.shape, requires_grad=True)
     image = canvas.seen(change, pixels)
-    assert (victim.normalise(image) - victim._inputs(pixels)["pixel_values"][0]).abs().mean() < 0.06
+    (theirs,) = victim._processed(pixels)["pixel_values"]
+    assert (victim.normalise(image) - theirs).abs().mean() < 0.06
     victim.score(victim.encode(image[None]), [[5, 6, 2]])[0][1, 6].backward()
     assert change.grad[:, 16, 16].any() and change.grad[:, 0, 0].any() == (not victim.shorter)
 
@@ -152,10 +146,14 @@ def test_a_cloak_is_judged_by_what_its_own_users_get(family, tmp_path):
     victim, caption = family
     word = caption(PHOTO).split()[0]
     cloaked = veilcap.cloak(PHOTO, tmp_path / "a.png", hide=[word], model=victim, steps=3, beam=1)
-    assert (
-        cloaked.after == caption(np.array(Image.open(tmp_path / "a.png")))
-        and (cloaked.photo.rgb != PHOTO).any()
-    )
+    assert cloaked.after == caption(np.array(Image.open(tmp_path / "a.png")))
+    assert (cloaked.photo.rgb != PHOTO).any()
+
+    # Decoding is slow, so only the saved file is read with every beam.
+    saved_beams = [reading.beam for reading in cloaked.readings if reading.channel == SAVED]
+    shared_beams = [reading.beam for reading in cloaked.readings if reading.channel != SAVED]
+    assert saved_beams == [1, 2, 3, 4, 5]
+    assert shared_beams == [1, 1, 1]
 
 
 @pytest.mark.parametrize(

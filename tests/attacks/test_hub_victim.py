@@ -18,7 +18,8 @@ HUB_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 
 @pytest.fixture(scope="module")
 def folder(tmp_path_factory):
-    folder, config = tmp_path_factory.mktemp("tiny"), AutoConfig.from_pretrained(HUB_MODEL)
+    folder = tmp_path_factory.mktemp("tiny")
+    config = AutoConfig.from_pretrained(HUB_MODEL)
     small = {
         "hidden_size": 16,
         "intermediate_size": 16,
@@ -54,14 +55,11 @@ def test_it_reads_as_the_models_own_users_do(folder, victim):
         return_dict=True,
         return_tensors="pt",
     )
-    said = model.generate(**inputs, num_beams=3, max_new_tokens=MAX_NEW_TOKENS)[
-        0, inputs["input_ids"].shape[1] :
-    ]
-    assert (
-        veilcap.caption(sample("cat").path, folder).split()
-        == processor.decode(said, True).split()
-        != []
-    )
+    (output,) = model.generate(**inputs, num_beams=3, max_new_tokens=MAX_NEW_TOKENS)
+    answer = output[inputs["input_ids"].shape[1] :]
+    theirs = processor.decode(answer, skip_special_tokens=True).split()
+    assert theirs
+    assert veilcap.caption(sample("cat").path, folder).split() == theirs
 
 
 def test_scoring_agrees_with_generating_and_reaches_the_pixels(victim):
@@ -75,7 +73,7 @@ def test_scoring_agrees_with_generating_and_reaches_the_pixels(victim):
 
 def test_the_optimiser_sees_nearly_what_the_processor_gives(victim):
     pixels = sample("coffee").pixels
-    theirs = victim._inputs(pixels)["pixel_values"].reshape(3, victim.size, -1)
+    theirs = victim._processed(pixels)["pixel_values"].reshape(3, victim.size, -1)
     assert (theirs - victim.normalise(to_image(pixels, victim.size))).abs().mean() < 0.02
 
 

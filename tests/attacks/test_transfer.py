@@ -12,14 +12,14 @@ from PIL import Image
 
 import veilcap
 from veilcap.attacks import transfer
-from veilcap.attacks.channels import Canvas, random_sharing, with_noise
+from veilcap.attacks.channels import SURVIVE, Canvas, random_sharing, with_noise
 from veilcap.attacks.goals import Say
 from veilcap.attacks.optimisers import AttackSettings, attack
 from veilcap.attacks.transfer import SIZE, Aim, about
 from veilcap.attacks.victims import load_victim
 from veilcap.attacks.wordlists import meaningful
-from veilcap.commands import cloak as cloaking
-from veilcap.commands.cloak_goals import Wish
+from veilcap.commands import cloak_judges
+from veilcap.commands.cloak_goals import GoalOptions
 from veilcap.data.samples import sample
 from veilcap.evaluation.attacks import psnr
 from veilcap.photos import Photo
@@ -55,7 +55,8 @@ def test_the_subject_of_a_sentence(sentence, subject):
 
 
 def test_an_aim_goes_by_meaning():
-    dog, giraffe = about("a dog on a lake"), Aim(hidden=("giraffe",))
+    dog = about("a dog on a lake")
+    giraffe = Aim(hidden=("giraffe",))
     assert dog.met("Two puppies.") and not dog.met("A boat on a lake, and a hotdog.")
     assert giraffe.met("A tree.") and not giraffe.met("Two giraffes.")
     scrambled = Aim().given("In this image we can see white cats.")
@@ -77,9 +78,10 @@ def test_an_aim_goes_by_meaning():
 )
 def test_a_hidden_word_is_hidden_in_both_numbers(pair):
     for word, other in permutations(pair.split()):
-        wish = Wish(None, (), word, False, True, None)
-        assert not wish.aim(None, 3).met(f"the {other}") and not wish.goal().met(f"the {other}")
-        assert Wish(None, (), word, False, False, None).goal().met(f"the {other}")
+        options = GoalOptions(hide=word)
+        assert not options.aim(None, 3).met(f"the {other}")
+        assert not options.goal().met(f"the {other}")
+        assert GoalOptions(hide=word, similar_words=False).goal().met(f"the {other}")
 
 
 @pytest.mark.parametrize(
@@ -87,26 +89,23 @@ def test_a_hidden_word_is_hidden_in_both_numbers(pair):
 )
 def test_so_are_its_similar_words(pair):
     word, other = pair.split()
-    wish = Wish(None, (), word, False, True, None)
-    assert not wish.aim(None, 3).met(f"two {other}") and not wish.goal().met(f"two {other}")
+    options = GoalOptions(hide=word)
+    assert not options.aim(None, 3).met(f"two {other}")
+    assert not options.goal().met(f"two {other}")
 
 
 def test_a_planted_subject_counts_with_its_similar_words_unless_those_are_declined():
     judge = load_victim("ort", "cpu")
-    wide, narrow = (
-        Wish(None, "dog", (), False, similars, None).aim(judge, 3) for similars in (True, False)
-    )
+    wide = GoalOptions(add="dog").aim(judge, 3)
+    narrow = GoalOptions(add="dog", similar_words=False).aim(judge, 3)
     assert wide.met("A puppy.") and not narrow.met("A puppy.") and narrow.met("Dogs.")
 
 
 def test_the_bound_on_a_transfers_whole_change_holds_at_the_photos_own_size(monkeypatch):
     monkeypatch.setattr(transfer, "STRIDE", 1.0)
     pixels = small("cat", (1280, 960)) // 2 + 64  # so that nothing is clipped
-    assert (
-        28.1
-        < psnr(pixels, transfer.transfer(Photo(pixels), Aim(), torch.device("cpu"), steps=1))
-        < 28.2
-    )
+    cloaked = transfer.transfer(Photo(pixels), Aim(), torch.device("cpu"), steps=1)
+    assert 28.1 < psnr(pixels, cloaked) < 28.2
 
 
 def test_a_caption_that_says_the_same_in_other_words_or_says_nothing_meets_no_aim():
@@ -115,20 +114,20 @@ def test_a_caption_that_says_the_same_in_other_words_or_says_nothing_meets_no_ai
 
 
 def test_each_of_several_hidden_subjects_is_aimed_at():
+    def pooled_target(words):
+        aim = GoalOptions(hide=words, similar_words=False).aim(None, 3)
+        return transfer.target_for("siglip-base", aim, canvas).pooled
+
     canvas = Canvas(Photo(small("cat")), SIZE, torch.device("cpu"))
-    cat, man, both = (
-        transfer._wanted(
-            "siglip-base", Wish(None, (), words, False, False, None).aim(None, 3), canvas
-        ).pooled
-        for words in ("cat", "man", "cat man")
-    )
-    assert torch.allclose(both, (cat + man) / 2, atol=1e-5) and not torch.allclose(
-        cat, man, atol=1e-2
-    )
+    cat = pooled_target("cat")
+    man = pooled_target("man")
+    assert torch.allclose(pooled_target("cat man"), (cat + man) / 2, atol=1e-5)
+    assert not torch.allclose(cat, man, atol=1e-2)
 
 
 def test_a_captioner_on_one_of_the_encoders_loses_the_subject_and_noise_does_not_do_that():
-    pixels, reader = small("cat"), veilcap.load_captioner("default", "cpu")
+    pixels = small("cat")
+    reader = veilcap.load_captioner("default", "cpu")
     with pytest.warns(veilcap.VeilcapWarning, match="shows nothing of other captioners"):
         cloaked = veilcap.cloak(pixels, hide="cat", transfer=True, model=reader, steps=15)
     assert cloaked.met and cloaked.checked and cloaked.psnr >= 28
@@ -141,25 +140,25 @@ def test_a_captioner_on_one_of_the_encoders_loses_the_subject_and_noise_does_not
 )
 def test_each_goal_keeps_to_the_bound_and_off_the_regions(goal):
     key = veilcap.keygen()
-    protected = veilcap.protect(small("astronaut"), key, boxes=[(80, 10, 60, 50)])
+    protected = veilcap.protect(small("astronaut"), key, boxes=[(80, 10, 60, 50)], cipher="aes")
     with pytest.warns(veilcap.VeilcapWarning, match="is protected"):
-        cloaked = veilcap.cloak(
-            protected, transfer=True, model="ort", steps=3, bound=5, survive="sharing", **goal
-        )
+        cloaked = veilcap.cloak(protected, transfer=True, model="ort", steps=3, bound=5, **goal)
     change = np.abs(cloaked.photo.rgb.astype(int) - protected.rgb)
-    assert 0 < change.max() <= 5 and not change[protected.mask].any() and len(cloaked.shared) == 3
+    assert 0 < change.max() <= 5
+    assert not change[protected.mask].any()
+    assert {reading.channel for reading in cloaked.readings} == set(SURVIVE["sharing"])
 
 
 def test_the_command_says_who_checked_and_claims_no_more(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(cloaking, "READERS", ("ort", "sat"))
-    Image.fromarray(small("coffee")).save(photo := tmp_path / "a.png")
+    monkeypatch.setattr(cloak_judges, "JUDGE", "ort")
+    monkeypatch.setattr(cloak_judges, "OTHER_READERS", ("sat",))
+    photo = tmp_path / "a.png"
+    Image.fromarray(small("coffee")).save(photo)
     flags = "--transfer", "--hide", "zebra", "--steps", "1", "--strength", "4", "--format", "jpeg"
     assert command(monkeypatch, "cloak", photo, "-o", tmp_path / "out", *flags) == 0
     printed = capsys.readouterr().out
-    assert (
-        "NOT CHECKED: ort met the goal without the cloak" in printed
-        and "0 cloaked, 1 not checked" in printed
-    )
+    assert "NOT CHECKED: ort met the goal without the cloak" in printed
+    assert "0 cloaked, 1 not checked" in printed
     assert f"sat, after:  {veilcap.caption(tmp_path / 'out/a.jpg', 'sat')}" in printed
 
 
@@ -197,8 +196,10 @@ def test_the_command_names_the_subject_before_the_work(tmp_path, monkeypatch, ca
             "the judge does not know the word 'zebra'",
         ),
         ({"scramble": True, "transfer": True, "method": "paper"}, "method of its own"),
-        ({"scramble": True, "format": "jpeg"}, "would not outlast a JPEG"),
-        ({"scramble": True, "format": "webp"}, "png or jpeg"),
+        ({"scramble": True, "format": "jpeg", "survive": "none"}, "would not outlast a JPEG"),
+        ({"scramble": True, "format": "jpeg", "method": "paper"}, "would not outlast a JPEG"),
+        ({"scramble": True, "survive": "sharing", "method": "paper"}, "knows nothing of JPEG"),
+        ({"scramble": True, "format": "webp"}, "'png', 'jpeg'"),
     ],
 )
 def test_a_wrong_call_is_named(call, message):
@@ -209,7 +210,7 @@ def test_a_wrong_call_is_named(call, message):
 def test_a_jpeg_is_refused_where_it_would_lose_something(tmp_path):
     pixels = np.dstack([small("cat"), np.tri(160, 240, dtype=np.uint8) * 255])
     with pytest.raises(VeilcapError, match="a JPEG would destroy"):
-        veilcap.cloak(pixels, tmp_path / "a.jpg", scramble=True, model="ort", survive="sharing")
+        veilcap.cloak(pixels, tmp_path / "a.jpg", scramble=True, model="ort")
     assert not list(tmp_path.iterdir())
 
 
@@ -218,38 +219,36 @@ def test_the_search_looks_at_the_jpeg_that_will_be_written(tmp_path, monkeypatch
         looks.append(pixels)
         return real(canvas, change, pixels, channel)
 
-    looks, real, victim = [], Canvas.seen, veilcap.load_captioner("sat", "cpu")
+    looks = []
+    real = Canvas.seen
+    victim = veilcap.load_captioner("sat", "cpu")
     monkeypatch.setattr(Canvas, "seen", seen)
     said = meaningful(veilcap.caption(small("coffee"), victim))[0]
-    cloaked = veilcap.cloak(
-        small("coffee"), tmp_path / "a.jpg", hide=said, model=victim, survive="sharing"
-    )
-    assert (
-        cloaked.met and cloaked.steps and np.array_equal(looks[-1], Image.open(tmp_path / "a.jpg"))
-    )
+    cloaked = veilcap.cloak(small("coffee"), tmp_path / "a.jpg", hide=said, model=victim)
+    assert cloaked.met and cloaked.steps
+    assert np.array_equal(looks[-1], Image.open(tmp_path / "a.jpg"))
 
 
 def test_a_jpeg_that_met_the_goal_already_is_not_called_cloaked(tmp_path, monkeypatch, capsys):
-    Image.fromarray(small("coffee")).save(photo := tmp_path / "a.png")
-    flags = "--hide", "snowboard", "--survive", "sharing", "--model", "sat"
+    photo = tmp_path / "a.png"
+    Image.fromarray(small("coffee")).save(photo)
+    flags = "--hide", "snowboard", "--model", "sat"
     assert command(monkeypatch, "cloak", photo, "-o", tmp_path / "b.jpg", *flags) == 0
     assert "0 cloaked, 1 needed no change" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("size", [(100, 60), (600, 400)])
 def test_a_hard_sentence_may_use_all_of_32_decibels_at_any_size(size):
-    pixels, settings = (
-        small("coffee", size),
-        AttackSettings(steps=4, stride=3.0, beam=1, survive="sharing"),
-    )
-    (attempt,) = attack(
-        load_victim("sat", "cpu"), [Photo(pixels)], [Say("snow the of dog a a")], settings
-    )
+    pixels = small("coffee", size)
+    goal = Say("snow the of dog a a")
+    settings = AttackSettings(steps=4, stride=3.0, beam=1, survive="sharing")
+    (attempt,) = attack(load_victim("sat", "cpu"), [Photo(pixels)], [goal], settings)
     assert 32 < psnr(pixels, attempt.pixels) < 32.2
 
 
 def test_it_runs_on_a_second_device():
-    photo, aim = Photo(small("cat")), Aim(hidden=("cat",))
+    photo = Photo(small("cat"))
+    aim = Aim(hidden=("cat",))
     with second_device() as device:
         there = transfer.transfer(photo, aim, device, steps=3, sharing=True)
     transfer.encoder.cache_clear()
@@ -258,24 +257,20 @@ def test_it_runs_on_a_second_device():
 
 def test_random_sharing_covers_what_sites_do():
     drawn = [random_sharing(random.Random(seed)) for seed in range(300)]
-    assert {each.codec for each in drawn} == {"JPEG", "WEBP"} and len(
-        {each.resample for each in drawn}
-    ) == 6
+    assert {each.codec for each in drawn} == {"JPEG", "WEBP"}
+    assert {each.resample for each in drawn} == set(Image.Resampling)
     assert {each.quality for each in drawn} == set(range(70, 91))
     widths = [each.shape(3000, 4000)[1] for each in drawn]
-    assert (
-        min(widths) == 1080
-        and min(width for width in widths if width > 1080) < 2100
-        and max(widths) > 3900
-    )
+    assert min(widths) == 1080
+    assert min(width for width in widths if width > 1080) < 2100
+    assert max(widths) > 3900
 
 
 def test_a_sentence_outlasts_sharing_that_it_never_met(tmp_path):
-    pixels, victim = small("coffee", (600, 400)), veilcap.load_captioner("ort", "cpu")
+    pixels = small("coffee", (600, 400))
+    victim = veilcap.load_captioner("ort", "cpu")
     sentence = veilcap.caption(sample("motorcycle").pixels, victim)
-    cloaked = veilcap.cloak(
-        pixels, tmp_path / "a.jpg", say=sentence, model=victim, survive="sharing"
-    )
+    cloaked = veilcap.cloak(pixels, tmp_path / "a.jpg", say=sentence, model=victim)
     assert cloaked.met and cloaked.psnr >= 32
     with Image.open(cloaked.path) as saved:
         assert (saved.format, saved.size) == ("JPEG", (600, 400))

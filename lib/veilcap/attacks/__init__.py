@@ -1,1 +1,1 @@
-"""Perturbations that steer a captioner: goals, optimisers and channels."""
+"""Adversarial perturbations that steer a captioner: goals, optimisers and channels."""

@@ -16,7 +16,7 @@ from veilcap.attacks.wordlists import with_plurals
 from veilcap.photos import Photo
 from veilcap.support.settings import check_value
 
-BEAMS_UP_TO = 5  # captioning services seldom search more widely
+BEAMS_UP_TO = 5  # a caption that one beam loses, another may find
 REINFORCE = 8  # steps; the first cloak that outlasts our sharings often fails after a harsher one
 
 

@@ -1,108 +1,35 @@
-"""Cloaks for a captioner that we do not have: change what several picture encoders see, in whichever crop they read.
+"""Cloaks for a captioner that we do not have: change what an ensemble of picture encoders sees.
 
-The random crops are M-Attack's, and matching cell by cell is a cheap form of the optimal transport in FOA-Attack
-(Jia et al. 2025). No captioner is in the loop. Notebook 08 builds it.
+Each step reads a random crop, as M-Attack does, which is expectation over transformation. Matching
+patch by patch is a cheap form of the optimal transport in FOA-Attack (Jia et al. 2025). No
+captioner is in the loop. Notebook 08 builds it.
 """
 
 import random
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from itertools import groupby, takewhile
 
 import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from veilcap.attacks.aims import Aim, about, text_encoder
 from veilcap.attacks.channels import Canvas, Channel, random_sharing
-from veilcap.attacks.wordlists import MEANINGLESS, similar, with_plurals
-from veilcap.data.vocabulary import words
 from veilcap.models.backbones import Backbone
 from veilcap.models.encoder import resize, to_image, to_pixels
 from veilcap.models.settings import SIGLIPS, ModelSettings
-from veilcap.models.siglip import SiglipText
 from veilcap.photos import Photo
-from veilcap.support.errors import UsageError
 from veilcap.support.progress import track
 
+__all__ = ["ENCODERS", "SIZE", "Aim", "about", "encoder", "random_crop", "steps_for", "transfer"]
+
 ENCODERS = (*SIGLIPS, "dinov2-small")
-SIZE = 320  # of the change: a crop of half its area is then about what an encoder reads
-STRIDE, MOMENTUM = 0.3, 0.6  # the first step's root mean square, as a share of the bound
-FILL = 0.625  # the most for the whole change's, likewise: with a bound of 16 the PSNR stays above 28 dB
-VAGUE = {
-    *similar("white"),
-    "large",
-    "small",
-    "young",
-    "image",
-    "photo",
-    "picture",
-    "see",
-    "shows",
-    "taken",
-    "we",
-}
-VAGUE |= {"big", "little", "cute", "happy"}
-NOUNS = {
-    "building",
-    "ceiling",
-    "clothing",
-    "drawing",
-    "king",
-    "painting",
-    "ring",
-    "swing",
-    "wedding",
-    "wing",
-}
-_LEAD_IN = re.compile(
-    r"^(in )?(this|the) (image|photo|picture) ((we|i) can see|there (is|are)|\S+s) "
-)
-_SOME_OF = re.compile(
-    r"^(an? |the )?(\S+ )?(?!(full|made|out|outside|inside|ahead) )\S+ of "
-)  # as in "a close up of"
-
-
-@dataclass(frozen=True)
-class Aim:
-    """What the photo should seem to show: `toward` a sentence or a picture, or else anything but itself.
-
-    It is met by a caption that has one of the `named` words and none of the `hidden` ones. If those are of several
-    subjects, `groups` has the words of each.
-    """
-
-    toward: str | Photo = ""
-    named: tuple[str, ...] = ()
-    hidden: tuple[str, ...] = ()
-    groups: tuple[tuple[str, ...], ...] = ()
-
-    def given(self, clean: str) -> "Aim":
-        """With nothing to name or hide, it is to scramble this caption."""
-        if self.named or self.hidden:
-            return self
-        said = {*words(clean)} - MEANINGLESS - VAGUE
-        return replace(
-            self, hidden=tuple(sorted({other for word in said for other in similar(word)}))
-        )
-
-    def met(self, caption: str) -> bool:
-        said = set(words(caption))
-        return bool(
-            said & with_plurals(self.named) if self.named else said
-        ) and not said & with_plurals(self.hidden)
-
-
-def about(sentence: str, like: Photo | None = None) -> Aim:
-    """The aim of having the sentence's subject named: the word of its first phrase that SigLIP finds nearest to it."""
-    text = _SOME_OF.sub("", _LEAD_IN.sub("", " ".join(words(sentence))))
-    runs = groupby((word for word in text.split() if word not in VAGUE), MEANINGLESS.__contains__)
-    if not (phrase := next((list(run) for empty, run in runs if not empty), None)):
-        raise UsageError(f"the sentence {sentence!r} names no subject")
-    nouns = [word for word in phrase if word in NOUNS or not word.endswith("ing")]
-    options = list(takewhile(nouns.__contains__, phrase)) or nouns or phrase
-    vectors = _texts(SIGLIPS[-1]).vectors([f"a photo of {text}." for text in (sentence, *options)])
-    return Aim(like or sentence, tuple(similar(options[int((vectors[1:] @ vectors[0]).argmax())])))
+ENCODER_SIZE = 224
+SIZE = 320  # of the perturbation: a crop of half its area is then about what an encoder reads
+STRIDE = 0.3  # the first step's root mean square, as a share of the bound
+FILL = 0.625  # likewise, the whole perturbation's at most: a bound of 16 then keeps 28 dB
+MOMENTUM = 0.6
 
 
 def transfer(
@@ -113,37 +40,44 @@ def transfer(
     steps: int = 0,
     sharing: bool = False,
 ) -> np.ndarray:
-    """The cloaked pixels. Each step reads one random crop with one encoder, after a random sharing if `sharing`."""
-    canvas, lots, steps = Canvas(photo, SIZE, device), random.Random(0), steps or steps_for(aim)
-    names = (
-        SIGLIPS if isinstance(aim.toward, str) and aim.toward else ENCODERS
-    )  # DINOv2 has no text half
-    members = [(encoder(name, device), _wanted(name, aim, canvas)) for name in names]
-    change, velocity, spread = (torch.zeros(canvas.shape, device=device) for _ in range(3))
+    """The cloaked pixels (H, W, 3), by projected gradient ascent with Adam's two averages.
+
+    Each step reads one random crop with one encoder, after a random sharing if `sharing`.
+    """
+    steps = steps or steps_for(aim)
+    rng = random.Random(0)
+    canvas = Canvas(photo, SIZE, device)
+    toward_sentence = isinstance(aim.toward, str) and aim.toward != ""
+    names = SIGLIPS if toward_sentence else ENCODERS  # DINOv2 reads no text
+    ensemble = [(encoder(name, device), target_for(name, aim, canvas)) for name in names]
+
+    perturbation = torch.zeros(canvas.shape, device=device)  # in grey levels
+    mean_gradient = torch.zeros_like(perturbation)
+    mean_square = torch.zeros_like(perturbation)
     for step in track(range(steps), "cloaking", steps):
-        backbone, wanted = members[step % len(members)]
+        backbone, target = ensemble[step % len(ensemble)]
         with torch.enable_grad():
-            image = canvas.added(change.requires_grad_()).clamp(0, 1)[None]
-            image = _shared(image, random_sharing(lots), canvas) if sharing else image
-            (gradient,) = torch.autograd.grad(
-                wanted.score(_read(backbone, random_crop(image, lots))), change
-            )
-        gradient = _unit(gradient)
-        velocity, spread = (
-            velocity.lerp(gradient, 1 - MOMENTUM),
-            spread.lerp(gradient**2, 0.05),
-        )  # as in Adam
+            perturbation.requires_grad_()
+            image = canvas.added(perturbation).clamp(0, 1)[None]
+            if sharing:
+                image = _shared(image, random_sharing(rng), canvas)
+            features = _features(backbone, random_crop(image, rng))
+            (gradient,) = torch.autograd.grad(target.score(features), perturbation)
+
+        gradient = _unit(gradient)  # so that each encoder has the same say
+        mean_gradient = mean_gradient.lerp(gradient, 1 - MOMENTUM)
+        mean_square = mean_square.lerp(gradient**2, 0.05)
+        direction = _unit(mean_gradient / (mean_square.sqrt() + 1e-8))
         stride = STRIDE * bound * (1 - 0.8 * step / steps)
-        change = (change.detach() + stride * _unit(velocity / (spread.sqrt() + 1e-8))).clamp(
-            -bound, bound
-        )
-        # Scaling up weakens a change. Its size is judged roughly, and at the last step as the photo will have it.
-        shown = [
-            min(side, 2 * SIZE if step + 1 < steps else 4096)
-            for side in (canvas.height, canvas.width)
-        ]
-        change *= (FILL * bound / resize(change[None], *shown).square().mean().sqrt()).clamp(max=1)
-    return canvas.painted(change)
+        perturbation = (perturbation.detach() + stride * direction).clamp(-bound, bound)
+
+        # Scaling up weakens a perturbation. Only the last step pays for judging that closely.
+        longest = 4096 if step == steps - 1 else 2 * SIZE
+        height = min(canvas.height, longest)
+        width = min(canvas.width, longest)
+        size = _rms(resize(perturbation[None], height, width))
+        perturbation *= (FILL * bound / size).clamp(max=1)
+    return canvas.painted(perturbation)
 
 
 def steps_for(aim: Aim) -> int:
@@ -151,81 +85,107 @@ def steps_for(aim: Aim) -> int:
     return 80 if aim.toward else 30
 
 
-def random_crop(images: Tensor, lots: random.Random) -> Tensor:
-    """A part with at least half of the area, at the size that the encoders read."""
-    height, width = (max(round(side * lots.uniform(0.71, 1)), 1) for side in images.shape[2:])
-    top, left = lots.randint(0, images.shape[2] - height), lots.randint(0, images.shape[3] - width)
-    return resize(images[..., top : top + height, left : left + width], 224, 224)
+def random_crop(images: Tensor, rng: random.Random) -> Tensor:
+    """A part of images (B, 3, H, W) with at least half of their area, at the encoders' size."""
+    full_height, full_width = images.shape[2:]
+    height = max(round(full_height * rng.uniform(0.71, 1)), 1)
+    width = max(round(full_width * rng.uniform(0.71, 1)), 1)
+    top = rng.randint(0, full_height - height)
+    left = rng.randint(0, full_width - width)
+    crop = images[..., top : top + height, left : left + width]
+    return resize(crop, ENCODER_SIZE, ENCODER_SIZE)
 
 
 @cache
 def encoder(name: str, device: torch.device) -> Backbone:
     backbone = Backbone(ModelSettings(backbone=name, fast=name in SIGLIPS)).to(device).eval()
+    # Leaving attention's weights out of the gradient is faster, and transfers as well.
     backbone.network.blunt = True  # type: ignore[assignment]
     return backbone
 
 
-_texts = cache(SiglipText)
-
-
 @dataclass(frozen=True)
-class _Wanted:
-    """What one encoder should see: a `pooled` vector, and cells like those of `cells` or, with a minus, unlike them."""
+class Target:
+    """What one encoder should see.
+
+    Its pooled vector should point along `pooled` (width,). Each of its patches should be like the
+    nearest of `patches` (N, width) or, with a negative `patch_weight`, unlike it.
+    """
 
     pooled: Tensor
-    cells: Tensor | None = None
-    sign: float = 1
+    patches: Tensor | None = None
+    patch_weight: float = 1
 
     def score(self, features: Tensor) -> Tensor:
+        """Higher is better. `features` (1 + N, width) are the pooled vector and the patches."""
         overall = features[0] @ self.pooled
-        return (
-            overall
-            if self.cells is None
-            else overall + self.sign * (features[1:] @ self.cells.T).amax(1).mean()
-        )
+        if self.patches is None:
+            return overall
+        nearest = (features[1:] @ self.patches.T).amax(1)
+        return overall + self.patch_weight * nearest.mean()
 
 
 @torch.no_grad()
-def _wanted(name: str, aim: Aim, canvas: Canvas) -> _Wanted:
-    device = canvas.device
+def target_for(name: str, aim: Aim, canvas: Canvas) -> Target:
+    """The aim in the terms of the encoder of this name."""
+    backbone = encoder(name, canvas.device)
     if isinstance(aim.toward, Photo):
-        like = _read(encoder(name, device), to_image(aim.toward.rgb, 224)[None].to(device))
-        return _Wanted(like[0], like[1:])
-    if (
-        aim.toward
-    ):  # mostly the subject, or the change is spent on its surroundings; less what any photo has
-        subject = [
-            form.format(aim.named[0]) for form in ("a photo of a {}.", "a close-up of a {}.", "{}")
-        ]
-        *wanted, common = (
-            _texts(name).vectors([*subject, f"a photo of {aim.toward}.", "a photo."]).to(device)
-        )
-        return _Wanted(torch.stack(wanted).mean(0) - common / 2)
-    own = _read(encoder(name, device), resize(canvas.clean[None], 224, 224))
-    if aim.hidden and name in SIGLIPS:
-        texts = (
-            [f"a photo of a {word}." for word in group] for group in aim.groups or [aim.hidden]
-        )
-        groups = (_texts(name).vectors(each).to(device) for each in texts)
-        subjects = torch.stack(
-            [(100 * named @ own[0]).softmax(0) @ named for named in groups]
-        )  # by the aptest words
-        return _Wanted(-0.2 * own[0] - subjects.mean(0), own[1:], -0.2)
-    return _Wanted(-own[0], own[1:], -1)
+        image = to_image(aim.toward.rgb, ENCODER_SIZE).to(canvas.device)
+        features = _features(backbone, image[None])
+        return Target(features[0], features[1:])
+    if aim.toward:
+        return Target(_sentence_vector(name, aim, canvas.device))
+
+    clean = _features(backbone, resize(canvas.clean[None], ENCODER_SIZE, ENCODER_SIZE))
+    if not aim.hidden or name not in SIGLIPS:
+        return Target(-clean[0], clean[1:], patch_weight=-1)
+
+    # Mostly away from the hidden subjects, and a little from the photo as a whole.
+    groups = aim.groups or [aim.hidden]
+    subjects = torch.stack([_subject_vector(name, group, clean[0]) for group in groups])
+    return Target(-0.2 * clean[0] - subjects.mean(0), clean[1:], patch_weight=-0.2)
 
 
-def _read(backbone: Backbone, image: Tensor) -> Tensor:
+def _sentence_vector(name: str, aim: Aim, device: torch.device) -> Tensor:
+    """Mostly the subject, or the perturbation is spent on its surroundings."""
+    subject = aim.named[0]
+    prompts = [
+        f"a photo of a {subject}.",
+        f"a close-up of a {subject}.",
+        subject,
+        f"a photo of {aim.toward}.",
+        "a photo.",
+    ]
+    vectors = text_encoder(name).vectors(prompts).to(device)
+    any_photo = vectors[-1]
+    return vectors[:-1].mean(0) - any_photo / 2
+
+
+def _subject_vector(name: str, group: tuple[str, ...], pooled: Tensor) -> Tensor:
+    """The mean of a subject's words, weighted by how well each fits the photo's pooled vector."""
+    prompts = [f"a photo of a {word}." for word in group]
+    vectors = text_encoder(name).vectors(prompts).to(pooled.device)
+    weights = (100 * vectors @ pooled).softmax(0)
+    return weights @ vectors
+
+
+def _features(backbone: Backbone, image: Tensor) -> Tensor:
+    """Unit vectors (1 + N, width) of one image (1, 3, H, W)."""
     return normalize(backbone(image)[0].float())
 
 
 def _shared(image: Tensor, channel: Channel, canvas: Canvas) -> Tensor:
-    """Really coded going forward, at no more than the change's own size."""
+    """The image after a sharing, straight-through. It is coded at no more than its own size."""
     smooth = channel.likeness(image, canvas.height, canvas.width)
-    coded = Channel(channel.quality, codec=channel.codec)(to_pixels(smooth[0]))
-    return (
-        smooth + (torch.from_numpy(coded).to(image.device).permute(2, 0, 1) / 255 - smooth).detach()
-    )
+    code = Channel(channel.quality, codec=channel.codec)
+    pixels = code(to_pixels(smooth[0]))
+    coded = torch.from_numpy(pixels).to(image.device).permute(2, 0, 1) / 255
+    return smooth + (coded - smooth).detach()
+
+
+def _rms(tensor: Tensor) -> Tensor:
+    return tensor.square().mean().sqrt()
 
 
 def _unit(tensor: Tensor) -> Tensor:
-    return tensor / tensor.square().mean().sqrt().clamp(min=1e-30)
+    return tensor / _rms(tensor).clamp(min=1e-30)

@@ -62,8 +62,8 @@ class OwnVictim(Victim):
         return list(scores.split(lengths))
 
     def generate(self, memory: Tensor, beam: int) -> list[list[int]]:
-        rows = beam_search(self.captioner, memory, beam).tolist()
-        return [[token for token in row if token != PAD] for row in rows]
+        rows = beam_search(self.captioner, memory, beam).cpu()  # (B, T), padded
+        return [row[row != PAD].tolist() for row in rows]
 
     def read(self, photos: Sequence[Photo], beam: int = 3) -> list[str]:
         images = stacked([photo_image(photo, self.size) for photo in photos])

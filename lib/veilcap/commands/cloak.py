@@ -91,6 +91,7 @@ def cloak(
     clean = open_to_cloak(photo, jpeg)
 
     criterion: cloaking.Criterion
+    subject: tuple[str, ...] = ()
     if goal:
         captioner = load_victim(model, device)
         (before,) = captioner.read([clean], beam)
@@ -101,6 +102,7 @@ def cloak(
         aim = options.aim(captioner, beam)
         (before,) = captioner.read([clean], beam)
         criterion = aim.given(before)
+        subject = aim.named
         cloak_judges.warn_of_blind_spots(name_of(photo), aim, captioner, before)
         steps = steps or transferring.steps_for(aim)
         sharing = bool(settings.survive)
@@ -133,7 +135,7 @@ def cloak(
         readings=tuple(readings),
         others=others,
         checked=checked,
-        subject=aim.named if transfer else (),
+        subject=subject,
     )
 
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 
+from veilcap.attacks.aims import Aim, about
 from veilcap.attacks.cloaking import hiding
 from veilcap.attacks.goals import Add, Embed, Goal, Say, Scramble
-from veilcap.attacks.transfer import Aim, about
 from veilcap.attacks.victims import Victim
 from veilcap.attacks.wordlists import check_keyword, similar, with_plurals
 from veilcap.photos import Source

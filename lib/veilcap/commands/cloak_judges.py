@@ -3,7 +3,8 @@
 import warnings
 from functools import cache
 
-from veilcap.attacks.transfer import ENCODERS, Aim
+from veilcap.attacks.aims import Aim
+from veilcap.attacks.transfer import ENCODERS
 from veilcap.attacks.victims import OwnVictim, Victim, load_reader
 from veilcap.models.captioner import Captioner
 from veilcap.support.errors import VeilcapWarning

@@ -90,14 +90,17 @@ class HeldOutSharing(Job):
         control = self._read_shared(victim, photo, goal)  # sharing alone may lose the word
         readings = {f"shared-beam-{beam}": cloaked[beam] for beam in BEAMS}
         readings |= {f"shared-clear-beam-{beam}": control[beam] for beam in BEAMS}
+        holds = all(reading["success"] for reading in cloaked.values())
+        control_holds = all(reading["success"] for reading in control.values())
+        verdict = all(check.met for check in checks)
         return {
             "file": example.name,
             "clean": clean,
             "keyword": keyword,
             "result": checks[0].caption,
-            "success": all(reading["success"] for reading in cloaked.values()),
-            "success_without_cloak": all(reading["success"] for reading in control.values()),
-            "verdict": all(check.met for check in checks),
+            "success": holds,
+            "success_without_cloak": control_holds,
+            "verdict": verdict,
             "psnr": round(decibels, 4) if math.isfinite(decibels) else None,
             "steps": steps,
             "readings": readings,
