@@ -15,6 +15,7 @@ from nbformat.v4 import new_code_cell, new_notebook
 from papermill.translators import PythonTranslator
 
 import veilcap
+from veilcap.batch.row_files import read_row
 from veilcap.studies.lab import Lab
 from veilcap.studies.notebooks import open_lab
 from veilcap.support import course
@@ -278,6 +279,17 @@ wide:
         ("a: {epochs: 1, training: {epochs: 2}}", "'epochs' stands twice"),
         ("a: {epochs: 1, grid: {epochs: [2]}}", "'epochs' stands twice"),
         ("a: {beam: 100000}", "at most 1000"),
+        ("a:\n  grid: {rate: [0,001, 0,002]}", "line 2: 0,001 in rate could be one number or two"),
+        ("a: {grid: {dropout: [0,5]}}", "0,5 in dropout could be one number or two"),
+        ("a: {grid: {rate: [1,5e-4]}}", "1,5 in rate could be"),
+        ("a: {grid: {warmup: [1,000]}}", "1,000 in warmup could be"),
+        ("a: {grid: {warmup: [1,500, 2,250]}}", "1,500 in warmup could be"),
+        ("a: {dropout: 0,5}", "0,5 in dropout could be"),
+        ("dropout: 0,5", "0,5 in dropout could be"),
+        ("a:\n  grid:\n    rate:\n    - 0,5", "line 4: 0,5 in rate could be"),
+        ("a: {epochs: 010}", "would not read 010 in epochs as a decimal number"),
+        ("a: {seeds: [1:30]}", "would not read 1:30 in seeds"),
+        ("{}", "expected settings"),
         ("a/b: {epochs: 1}", "a name is letters"),
     ],
 )
@@ -315,11 +327,23 @@ def test_a_fault_in_a_sweeps_last_row_stops_its_first(last, message):
         ("x: &d {seeds: [1]}\nz: *d", ["captioning/x-seed1", "captioning/z-seed1"]),
         ("a: {grid: {base: [say-samples]}}", ["attacks/a-base-say-samples"]),
         ("a: {model: {grid: 4}}", ["captioning/a"]),
+        ("a: {seeds: [0,1]}", ["captioning/a", "captioning/a-seed1"]),
+        ("a: {grid: {width: [16,32]}}", ["captioning/a-width-16", "captioning/a-width-32"]),
+        ("a: {grid: {rate: [0.1,0.2]}}", ["captioning/a-rate-0.1", "captioning/a-rate-0.2"]),
+        ("1.1: {}\n1.10: {}\non: {}", ["captioning/1.1", "captioning/1.10", "captioning/on"]),
+        ("x: &d {epochs: 1}\nz: {<<: *d, epochs: 2}", ["captioning/x", "captioning/z"]),
     ],
 )
 def test_a_sweep_has_the_rows_that_it_seems_to(text, rows):
     Path("sweep.yaml").write_text(text)
     assert veilcap.run("sweep.yaml", dry_run=True) == rows
+
+
+@pytest.mark.parametrize("written", ["1e-4", "1E-4", "1.0E-04", "0.0001", ".1e-3", "+1e-4"])
+def test_a_number_may_be_written_in_any_usual_way(written):
+    Path("row.yaml").write_text(f"rate: {written}")
+    row = read_row(Path("row.yaml"), Lab("cpu").rows_of("captioning"))
+    assert row.training.rate == 1e-4
 
 
 def test_the_course_is_every_notebook_that_is_committed():

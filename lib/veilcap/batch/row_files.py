@@ -1,20 +1,17 @@
 """Rows given in YAML: one for `train`, or a sweep for `run`."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from typing import Annotated, Any
 
-import yaml
-
+from veilcap.batch.settings_files import settings_file
 from veilcap.studies.lab import Lab
 from veilcap.studies.rows import Cell, Job, Row
 from veilcap.studies.store import record_name, split_seed
 from veilcap.support.errors import UsageError
 from veilcap.support.settings import Range, check_value
-from veilcap.support.text_files import read_text
 
 DEFAULT_BASE = "proposed"
 # The settings whose value may be a mapping, as each row of a sweep is.
@@ -28,7 +25,7 @@ def read_row(path: Path, named: Mapping[str, Row]) -> Row:
     """
     if not path.is_file():
         raise UsageError(f"{path}: not a settings file, nor one of the rows {', '.join(named)}")
-    with _settings(path) as settings:
+    with settings_file(path) as settings:
         return _row({"corpus": "any"} | settings, named)
 
 
@@ -38,7 +35,7 @@ def define_sweep(path: Path, lab: Lab) -> None:
     Under each name stand a `base`, its changes, and perhaps a `grid` of changes and `seeds`. A file
     of plain settings is one row, under the file's name.
     """
-    with _settings(path) as content:
+    with settings_file(path) as content:
         only_mappings = all(isinstance(value, dict) for value in content.values())
         if only_mappings and _NESTED.isdisjoint(content):
             for name, entry in content.items():
@@ -126,31 +123,3 @@ def _on_corpus(row: Row, corpus: str) -> Row:
     if row.start_from is None:
         return replace(row, corpus=corpus)
     return replace(row, corpus=corpus, start_from=_on_corpus(row.start_from, corpus))
-
-
-class _Loader(yaml.SafeLoader):
-    """Refuses a key that stands twice, of which PyYAML would keep the second."""
-
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        seen = []
-        for key, _ in node.value:
-            if key.value in seen:
-                line = key.start_mark.line + 1
-                raise UsageError(f"{key.value!r} stands twice, the second time on line {line}")
-            seen.append(key.value)
-        return super().construct_mapping(node, deep)
-
-
-@contextmanager
-def _settings(path: Path) -> Iterator[dict[str, Any]]:
-    """The file's mapping. Whatever is wrong with it is reported under the file's name."""
-    if not path.is_file():
-        raise UsageError(f"{path}: no such file")
-    try:
-        content = yaml.load(read_text(path), _Loader)
-        if not isinstance(content, dict):
-            raise UsageError("expected settings, one `name: value` to a line")
-        yield content
-    except (yaml.YAMLError, UsageError, TypeError) as error:
-        one_line = " ".join(str(error).split())
-        raise UsageError(f"{path}: {one_line}") from None

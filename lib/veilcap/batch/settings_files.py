@@ -1,0 +1,94 @@
+"""Reading settings from YAML, which by itself takes some slips for values that nobody meant."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, get_args
+
+import yaml
+
+from veilcap.attacks.optimisers import AttackSettings
+from veilcap.models.settings import ModelSettings
+from veilcap.support.errors import UsageError
+from veilcap.support.settings import annotations_of
+from veilcap.support.text_files import read_text
+from veilcap.training.settings import TrainingSettings
+
+_TEXT = "tag:yaml.org,2002:str"
+_MERGE = "tag:yaml.org,2002:merge"
+_DIGITS_AROUND_COMMA = re.compile(r"[-+]?\d+,(\d+)(?![\d.])")
+# YAML reads 010 in base 8, and 1:30 in base 60.
+_IN_ANOTHER_BASE = re.compile(r"[-+]?(0\d+|\d+(:\d+)+(\.\d*)?)")
+
+
+@contextmanager
+def settings_file(path: Path) -> Iterator[dict[str, Any]]:
+    """The file's mapping. What the block finds wrong with it is reported under the file's name."""
+    if not path.is_file():
+        raise UsageError(f"{path}: no such file")
+    try:
+        content = yaml.load(read_text(path), _Loader)
+        if not isinstance(content, dict) or not content:
+            raise UsageError("expected settings, one `name: value` to a line")
+        yield content
+    except (yaml.YAMLError, UsageError, TypeError) as error:
+        one_line = " ".join(str(error).split())
+        raise UsageError(f"{path}: {one_line}") from None
+
+
+class _Loader(yaml.SafeLoader):
+    """Keeps names as they are written, and refuses a repeated name or a doubtful number."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self.text = text
+
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
+        seen = []
+        for key, value in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != _MERGE:
+                key.tag = _TEXT  # or the rows `1.1` and `1.10` would be one, and `on` would be True
+            if key.value in seen:  # PyYAML would keep the second
+                line = key.start_mark.line + 1
+                raise UsageError(f"{key.value!r} stands twice, the second time on line {line}")
+            seen.append(key.value)
+            self._check_numbers(key.value, value)
+        return super().construct_mapping(node, deep)
+
+    def _check_numbers(self, setting: str, value: yaml.Node) -> None:
+        items = value.value if isinstance(value, yaml.SequenceNode) else [value]
+        for item in items:
+            if not isinstance(item, yaml.ScalarNode) or item.style is not None:
+                continue  # not a number, or in quotes
+            where = f"line {item.start_mark.line + 1}"
+            comma = _DIGITS_AROUND_COMMA.match(self.text, item.start_mark.index)
+            if comma and not self._surely_separates(comma, setting, value):
+                raise UsageError(
+                    f"{where}: {comma[0]} in {setting} could be one number or two; write a decimal "
+                    "point and no mark for thousands, and put a space after a comma between numbers"
+                )
+            if _IN_ANOTHER_BASE.fullmatch(item.value):
+                raise UsageError(
+                    f"{where}: YAML would not read {item.value} in {setting} as a decimal number; "
+                    "leave out leading zeros and colons, or put text in quotes"
+                )
+
+    def _surely_separates(self, comma: re.Match[str], setting: str, value: yaml.Node) -> bool:
+        """Whether a comma between digits is as harmless as those in `seeds: [0,1,2]`."""
+        if not (isinstance(value, yaml.SequenceNode) and value.flow_style):
+            return False
+        others_have_spaces = ", " in self.text[value.start_mark.index : value.end_mark.index]
+        has_leading_zero = _IN_ANOTHER_BASE.fullmatch(comma[1])
+        return not (others_have_spaces or has_leading_zero or _takes_fractions(setting))
+
+
+def _takes_fractions(setting: str) -> bool:
+    for settings in (ModelSettings, TrainingSettings, AttackSettings):
+        if _includes_float(annotations_of(settings).get(setting)):
+            return True
+    return False
+
+
+def _includes_float(annotation: Any) -> bool:
+    return annotation is float or any(map(_includes_float, get_args(annotation)))
