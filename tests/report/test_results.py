@@ -11,6 +11,7 @@ from made_up import captioning, cell, stored
 
 import veilcap
 from veilcap.evaluation.intervals import wilson
+from veilcap.report import results
 from veilcap.report.claims import claim, reaches, verdicts, widest_seed_spread
 from veilcap.report.estimates import Estimate, estimate, estimates, gaps
 from veilcap.report.results import quoted
@@ -78,6 +79,25 @@ def test_a_folder_without_records_gives_an_empty_table_with_the_usual_columns(tm
     assert veilcap.results(tmp_path, study="breaks").cipher.empty
     with pytest.raises(veilcap.UsageError, match="no such file"):
         veilcap.results(tmp_path / "nothing")
+
+
+@pytest.mark.parametrize("study", ["victims", "cloaks"])
+def test_an_empty_table_of_photos_is_made_from_one_photo_of_each_record(
+    tmp_path, monkeypatch, study
+):
+    full = veilcap.results(study=study, per_photo=True)
+    lengths = []
+
+    def counting(lines):
+        lines = list(lines)
+        lengths.append(len(lines))
+        return make_table(lines)
+
+    make_table = results._table
+    monkeypatch.setattr(results, "_table", counting)
+    empty = veilcap.results(tmp_path, study=study, per_photo=True)
+    assert empty.empty and set(empty.columns) == set(full.columns)
+    assert sum(lengths) == full.path.nunique()
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import io
 import tomllib
 from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
 
 import pandas as pd
@@ -61,8 +62,18 @@ def results(
 
     table = _table(_lines(found, study, per_photo))
     if table.empty:
-        return _table(_lines(_stored(store.PUBLISHED), study, per_photo)).iloc[:0]
+        table = empty_table(study, per_photo)
     return table
+
+
+def empty_table(study: str | None, per_photo: bool) -> pd.DataFrame:
+    """A table with no lines, and with the columns and types of the published records."""
+    folders = [path for path in store.PUBLISHED.glob("*/*/") if study in (None, path.name)]
+    lines: list[Record] = []
+    for labelled in sorted(_stored(folders), key=_order):
+        # One photo shows which columns its record has.
+        lines += islice(_lines([labelled], study, per_photo), 1)
+    return _table(lines).iloc[:0]
 
 
 def quoted(table: str) -> pd.DataFrame:
