@@ -1,76 +1,109 @@
-"""How many labelled faces and number plates the default boxes cover, and how much of each photo that costs.
+"""How many labelled faces and number plates the default boxes cover, and what that costs.
 
-python tests/benchmarks/detection.py faces FOLDER     images/ and wider_face_val_bbx_gt.txt, as WIDER FACE has them
-python tests/benchmarks/detection.py faceless FOLDER  dataset_coco.json in Karpathy's format, beside its photos
-python tests/benchmarks/detection.py plates FOLDER    NAME.jpg beside NAME.txt, as OpenALPR's benchmarks have them
+    python tests/benchmarks/detection.py WHAT FOLDER
+
+WHAT        FOLDER
+faces       images/ and wider_face_val_bbx_gt.txt, as WIDER FACE has them
+mosaics     the same; its photos are laid side by side in pictures of 48 megapixels
+faceless    dataset_coco.json in Karpathy's format, beside its photos
+plates      NAME.jpg beside NAME.txt, as OpenALPR's benchmarks have them
+
+The settings were chosen on the first, third and so on of the photos. The others are held out.
 """
 
 import argparse
 import hashlib
-import json
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from importlib.metadata import version
 from pathlib import Path
-from unittest import mock
+from statistics import fmean
 
 import numpy as np
+from labelled import Labels, faceless_photos, plate_labels, wider_face_labels
 from scipy.stats import binomtest
 
 from veilcap.photos import read_rgb
-from veilcap.regions import faces as detector
 from veilcap.regions import yunet
 from veilcap.regions.boxes import Box, union
 from veilcap.regions.detectors import find
+from veilcap.regions.faces import USUAL_SENSITIVITY, choose_boxes
+from veilcap.regions.sightings import sight_faces
 from veilcap.support.files import write_json
 from veilcap.support.progress import track
 
 RECORDS = Path(__file__).parents[2] / "figures" / "records" / "detection"
 COVERED = 0.9  # the share of a labelled box that must be hidden
 TALL = 24
-SENSITIVITIES = 0, 0.25, 0.5, 0.75, 1
-PEOPLE = """man men woman women person persons people boy boys girl girls child children kid kids baby babies guy guys
-lady ladies player players skier skiers surfer surfers rider riders batter skateboarder skateboarders snowboarder
-snowboarders worker workers passenger passengers pedestrian pedestrians crowd crowds couple family someone team male
-female adult adults he she his toddler"""
+GROUP = 5  # the labelled faces that make a group photo
+SENSITIVITIES = (0, 0.25, 0.5, 0.75, 1)
+MOSAIC_WIDTH = 8000
+MOSAIC_HEIGHT = 6000
 
 
-def faces(folder: Path) -> dict[Path, list[Box]]:
-    lines = iter((folder / "wider_face_val_bbx_gt.txt").read_text("utf-8").splitlines())
-    labels = {}
-    for name in lines:
-        rows = [list(map(int, next(lines).split())) for _ in range(max(int(next(lines)), 1))]
-        labels[folder / "images" / name] = [
-            Box(*row[:4]) for row in rows if not row[7] and min(row[2:4]) > 0
-        ]
-    return labels
+@dataclass(frozen=True)
+class Outcome:
+    """What the search did on one photo. `covered` has an entry for each of the `labels`."""
+
+    labels: list[Box]
+    covered: list[bool]
+    boxes: int
+    false_boxes: int
+    hidden_share: float
 
 
-def faceless(folder: Path) -> dict[Path, list[Box]]:
-    """The test photos whose five captions name no person. Some show animals, and a few show people all the same."""
-    photos = [
-        each
-        for each in json.loads((folder / "dataset_coco.json").read_bytes())["images"]
-        if each["split"] == "test"
-    ]
-    said = [
-        {word for sentence in each["sentences"] for word in sentence["tokens"]} for each in photos
-    ]
-    empty = [
-        each for each, words in zip(photos, said, strict=True) if words.isdisjoint(PEOPLE.split())
-    ]
-    return {folder / each["filepath"] / each["filename"]: [] for each in empty}
+@dataclass(frozen=True)
+class Piece:
+    """A photo's place in a mosaic, and its anticlockwise quarter turns."""
+
+    path: Path
+    place: Box
+    turns: int
 
 
-def plates(folder: Path) -> dict[Path, list[Box]]:
-    photos = sorted(folder.glob("*.jpg"))
-    return {
-        photo: [Box(*map(int, photo.with_suffix(".txt").read_text("utf-8").split()[1:5]))]
-        for photo in photos
-    }
+def is_covered(label: Box, mask: np.ndarray, share: float = COVERED) -> bool:
+    height, width = mask.shape
+    return bool(mask[label.clipped(width, height).slices].mean() >= share)
 
 
-def is_covered(box: Box, mask: np.ndarray) -> bool:
-    return bool(mask[box.clipped(*mask.shape[::-1]).slices].mean() >= COVERED)
+def is_false(box: Box, labels: list[Box]) -> bool:
+    """Whether the box holds less than half of every label."""
+    for label in labels:
+        inside = moved(label, -box.x, -box.y).clipped(box.w, box.h)
+        if inside and inside.w * inside.h >= label.w * label.h / 2:
+            return False
+    return True
+
+
+def moved(box: Box, right: int, down: int) -> Box:
+    return replace(box, x=box.x + right, y=box.y + down)
+
+
+def turned_back(box: Box, width: int, height: int, turns: int) -> Box:
+    """Where a box on a turned picture of this size lies on the upright photo."""
+    for _ in range(turns):
+        box = Box(height - box.y - box.h, box.x, box.h, box.w)
+        width, height = height, width
+    return box
+
+
+def judge(found: list[Box], labels: list[Box], place: Box, turns: int) -> Outcome:
+    """The outcome for a photo that lay, turned, at this place in the picture that was searched."""
+    boxes = []
+    for box in found:
+        inside = moved(box, -place.x, -place.y).clipped(place.w, place.h)
+        if inside:
+            boxes.append(inside)
+    mask = np.rot90(union(boxes, place.w, place.h), -turns)
+    upright = [turned_back(box, place.w, place.h, turns) for box in boxes]
+    return Outcome(
+        labels,
+        covered=[is_covered(label, mask) for label in labels],
+        boxes=len(boxes),
+        false_boxes=sum(is_false(box, labels) for box in upright),
+        hidden_share=float(mask.mean()),
+    )
 
 
 def rate(hits: list[bool]) -> dict:
@@ -78,88 +111,166 @@ def rate(hits: list[bool]) -> dict:
     return {
         "labelled": len(hits),
         "covered": sum(hits),
-        "percent": round(100 * sum(hits) / len(hits), 1),
-        "interval": [round(100 * float(end), 1) for end in interval],
+        "percent": percent(fmean(hits)),
+        "interval": [percent(end) for end in interval],
     }
 
 
-def summary(photos: list[tuple[int, float, list[tuple[int, bool]]]], kind: str) -> dict:
-    """From each photo's number of boxes, their share of it, and each label's height and whether it is covered."""
-    counts, areas, hits = zip(*photos, strict=True)
-    hits = [hit for each in hits for hit in each]
-    groups = {"all": [hit for _, hit in hits]}
-    if kind == "faces":
-        groups["tall"] = [hit for height, hit in hits if height >= TALL]
-        groups["short"] = [hit for height, hit in hits if height < TALL]
+def percent(share: float) -> float:
+    return round(100 * float(share), 1)
+
+
+def summary(outcomes: list[Outcome]) -> dict:
+    hits = defaultdict(list)
+    for outcome in outcomes:
+        for label, covered in zip(outcome.labels, outcome.covered, strict=True):
+            hits["all"].append(covered)
+            hits["tall" if label.h >= TALL else "short"].append(covered)
+
+    groups = [each for each in outcomes if len(each.labels) >= GROUP]
     return {
-        "coverage": {name: rate(group) for name, group in groups.items() if group},
-        "mean_area_percent": round(100 * float(np.mean(areas)), 1),
-        "boxes_a_photo": round(float(np.mean(counts)), 2),
-        "photos_with_a_box_percent": round(100 * float(np.mean(np.array(counts) > 0)), 1),
-    }
-
-
-def measure(labels: dict[Path, list[Box]], kind: str, turns: int = 0) -> dict:
-    """The settings were chosen on the first, third and so on of the photos. The others are held out."""
-    seen, digest = defaultdict(list), hashlib.sha256()
-    for photo, boxes in track(labels.items(), kind, len(labels)):
-        digest.update(photo.read_bytes())
-        rgb = np.rot90(read_rgb(photo), turns).copy()
-        sightings = (
-            detector._sightings(rgb) if kind == "faces" else None
-        )  # the slow part is the same at any sensitivity
-        for sensitivity in SENSITIVITIES if kind == "faces" else [0.5]:
-            with mock.patch.object(detector, "_sightings", return_value=sightings):
-                found = find(rgb, kind, sensitivity)
-            mask = np.rot90(union(found, rgb.shape[1], rgb.shape[0]), -turns)
-            seen[sensitivity].append(
-                (len(found), mask.mean(), [(box.h, is_covered(box, mask)) for box in boxes])
-            )
-    more = {
-        "chosen_on": summary(seen[0.5][::2], kind),
-        "held_out": summary(seen[0.5][1::2], kind),
-        "by_sensitivity": {
-            str(sensitivity): summary(photos, kind) for sensitivity, photos in seen.items()
+        "coverage": {name: rate(hits[name]) for name in sorted(hits)},
+        "mean_area_percent": percent(fmean(each.hidden_share for each in outcomes)),
+        "boxes_a_photo": round(fmean(each.boxes for each in outcomes), 2),
+        "false_boxes_a_photo": round(fmean(each.false_boxes for each in outcomes), 2),
+        "photos_with_a_box_percent": percent(fmean(each.boxes > 0 for each in outcomes)),
+        "group_photos": {
+            "photos": len(groups),
+            "faces": sum(len(each.labels) for each in groups),
+            "boxes": sum(each.boxes for each in groups),
+            "false_boxes": sum(each.false_boxes for each in groups),
         },
     }
-    return {
-        "settings": {
-            "find": kind,
-            "covered_share": COVERED,
-            "tall_pixels": TALL,
-            "turned": 90 * turns,
-        },
-        "data": {"photos": len(labels), "fingerprint": digest.hexdigest()[:16]},
-        **summary(seen[0.5], kind),
-        **(more if kind == "faces" else {}),
-    }
 
 
-def main() -> None:
+def summary_with_halves(outcomes: list[Outcome]) -> dict:
+    halves = {"chosen_on": summary(outcomes[::2]), "held_out": summary(outcomes[1::2])}
+    return summary(outcomes) | halves
+
+
+def measure_faces(labels: Labels, turns: int = 0) -> dict:
+    outcomes = defaultdict(list)
+    for path, faces in track(labels.items(), "faces", len(labels)):
+        rgb = np.rot90(read_rgb(path), turns).copy()
+        height, width = rgb.shape[:2]
+        sightings = sight_faces(rgb)  # the slow part, which is the same at any sensitivity
+        for sensitivity in SENSITIVITIES:
+            found = choose_boxes(sightings, width * height, sensitivity)
+            outcomes[sensitivity].append(judge(found, faces, Box(0, 0, width, height), turns))
+
+    by_sensitivity = {str(each): summary(outcomes[each]) for each in SENSITIVITIES}
+    return summary_with_halves(outcomes[USUAL_SENSITIVITY]) | {"by_sensitivity": by_sensitivity}
+
+
+def measure_plates(labels: Labels) -> dict:
+    outcomes = []
+    for path, plates in track(labels.items(), "plates", len(labels)):
+        rgb = read_rgb(path)
+        height, width = rgb.shape[:2]
+        outcomes.append(judge(find(rgb, "text"), plates, Box(0, 0, width, height), turns=0))
+    return summary(outcomes)
+
+
+def measure_mosaics(labels: Labels) -> dict:
+    outcomes = {}
+    turned = []
+    mosaics = list(lay_out(list(labels)))
+    for pieces in track(mosaics, "mosaics", len(mosaics)):
+        mosaic = np.full((MOSAIC_HEIGHT, MOSAIC_WIDTH, 3), 128, np.uint8)
+        for piece in pieces:
+            mosaic[piece.place.slices] = np.rot90(read_rgb(piece.path), piece.turns)
+        found = find(mosaic, "faces")
+        for piece in pieces:
+            outcomes[piece.path] = judge(found, labels[piece.path], piece.place, piece.turns)
+            if piece.turns:
+                turned.append(outcomes[piece.path])
+
+    in_order = [outcomes[path] for path in labels]
+    return summary_with_halves(in_order) | {"mosaics": len(mosaics), "turned": summary(turned)}
+
+
+def lay_out(paths: list[Path]) -> Iterator[list[Piece]]:
+    """Fill mosaics row by row. Every third photo is turned: by 90°, 180° and 270° in rotation."""
+    unplaced = []
+    for number, path in enumerate(paths):
+        turns = 1 + number // 3 % 3 if number % 3 == 2 else 0
+        height, width = np.rot90(read_rgb(path), turns).shape[:2]
+        unplaced.append(Piece(path, Box(0, 0, width, height), turns))
+    unplaced.sort(key=lambda piece: -piece.place.h)  # so that a row's first photo is its tallest
+
+    pieces = []
+    left = top = next_top = 0
+    for piece in unplaced:
+        if left + piece.place.w > MOSAIC_WIDTH:
+            left = 0
+            top = next_top
+        if top + piece.place.h > MOSAIC_HEIGHT:
+            yield pieces
+            pieces = []
+            top = next_top = 0
+        pieces.append(replace(piece, place=moved(piece.place, left, top)))
+        left += piece.place.w
+        next_top = max(next_top, top + piece.place.h)
+    yield pieces
+
+
+def fingerprint(labels: Labels) -> str:
+    digest = hashlib.sha256()
+    for path in labels:
+        digest.update(path.read_bytes())
+    return digest.hexdigest()[:16]
+
+
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("what", choices=["faces", "faceless", "plates"])
+    parser.add_argument("what", choices=["faces", "mosaics", "faceless", "plates"])
     parser.add_argument("folder", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=RECORDS)
     parser.add_argument(
-        "--turned",
-        type=int,
-        choices=[0, 90, 180, 270],
-        default=0,
-        help="turn the faces' photos first",
+        "--turned", type=int, choices=[0, 90, 180, 270], default=0, help="for `faces` only"
     )
     given = parser.parse_args()
-    if given.what == "plates":
-        name, library, record = "plates", "rapidocr", measure(plates(given.folder), "text")
+    if given.turned and given.what != "faces":
+        parser.error("--turned is for `faces` only")
+    return given
+
+
+def main() -> None:
+    given = parse_arguments()
+    if given.what == "faces":
+        labels = wider_face_labels(given.folder)
+        figures = measure_faces(labels, given.turned // 90)
+    elif given.what == "mosaics":
+        labels = wider_face_labels(given.folder)
+        figures = measure_mosaics(labels)
+    elif given.what == "faceless":
+        labels = faceless_photos(given.folder)
+        figures = measure_faces(labels)
     else:
-        copy, library = (
-            ("onnx", "opencv-python-headless") if yunet.model_file() else ("yuface", "yuface")
-        )
-        labels = faces(given.folder) if given.what == "faces" else faceless(given.folder)
-        name, record = f"{given.what}-{copy}", measure(labels, "faces", given.turned // 90)
-        name += f"-turned-{given.turned}" if given.turned else ""
-    record["versions"] = {each: version(each) for each in ("veilcap", "pillow", library)}
+        labels = plate_labels(given.folder)
+        figures = measure_plates(labels)
+
+    if given.what == "plates":
+        name = "plates"
+        library = "rapidocr"
+    elif yunet.model_file():
+        name = f"{given.what}-onnx"
+        library = "onnxruntime"
+    else:
+        name = f"{given.what}-yuface"
+        library = "yuface"
+    if given.turned:
+        name += f"-turned-{given.turned}"
+
+    settings = {"covered_share": COVERED, "tall_pixels": TALL, "group_faces": GROUP}
+    record = {
+        "settings": settings | {"turned": given.turned},
+        "data": {"photos": len(labels), "fingerprint": fingerprint(labels)},
+        **figures,
+        "versions": {each: version(each) for each in ("veilcap", "pillow", library)},
+    }
     write_json(given.output / f"{name}.json", record)
     print(name, record["coverage"], f"area {record['mean_area_percent']}%")
 

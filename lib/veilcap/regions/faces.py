@@ -1,147 +1,131 @@
-"""Faces of any size, whichever way the photo lies, with the margin that hides them."""
+"""Which sightings count as faces, and the margin that hides each of them."""
 
-import functools
 import math
-from collections.abc import Iterator
 
-import cv2
 import numpy as np
 
 from veilcap.regions.boxes import Box
-from veilcap.regions.yunet import LOWEST_SCORE, run
+from veilcap.regions.sightings import Sighting, sight_faces
+from veilcap.regions.yunet import run
 
-SEARCH_PIXELS, SEARCH_SIDE = (
-    4_000_000,
-    8192,
-)  # the largest copy that is searched; this bounds time and memory
-SMALLEST_SIDE = 100
-TURNED_SIDE, TURNED_SCORE = (
-    448,
-    0.8,
-)  # small copies are always searched turned too, for people lying down
-UPRIGHT_SCORE, CROP_SIDE = 0.7, 96  # for telling from its surest face that a photo is upright
-# The scores needed, at the sensitivities 0, 0.5 and 1. Weak boxes are mostly false, but for those beside a sure face,
-# no larger than it and not specks. A wrong small box costs little and a missed face costs much, so the score needed
-# also rises with the box's size, to LARGE when its side is LARGE_SIDE of the photo's.
-BESIDE_SURE, ALONE, LARGE = (
-    (0.8, LOWEST_SCORE, LOWEST_SCORE),
-    (0.8, 0.5, LOWEST_SCORE),
-    (0.8, 0.7, 0.5),
-)
-SURE_SCORE, SPECK, LARGE_SIDE = 0.8, 0.008, 0.3
-# The margin on each side, as a share of width and of height. A doubtful box is also badly placed, and gets more.
-MARGIN, DOUBT_MARGIN = (0.15, 0.1), 0.65
+USUAL_SENSITIVITY = 0.5
+
+# The score that a sighting needs, at the sensitivities 0, 0.5 and 1.
+IN_A_GROUP = (0.8, 0.2, 0.1)  # near a clear face that is as large and lies the same way
+ALONE = (0.8, 0.35, 0.15)
+TURNED_EXTRA = (0, 0.15, 0.2)  # asked on top, of a turned sighting that is in no group
+
+# A false box costs as much as it hides, so the score needed also rises with a sighting's size. It
+# reaches LARGE when the sighting's side is LARGE_SHARE of the photo's, or else LARGE_PIXELS: with
+# that much detail, a real face seldom scores low.
+LARGE = (0.8, 0.7, 0.55)
+LARGE_PIXELS = (300, 300, 1000)
+LARGE_SHARE = 0.25
+LEAST_SCORE = 0.1
+
+CLEAR_SCORE = 0.75
+OWN_BOX_SCORE = 0.5  # from here on, a face has a box even if its neighbour's margin hides it
+GROUP_REACH = 12  # in sides of the clear face
+GROUP_SIZE_RATIO = 1.5
+
+# The margin on each side, as a share of the face's width and height. A doubtful sighting is also
+# badly placed, and gets up to DOUBT_MARGIN more.
+SIDE_MARGIN = 0.12
+TOP_MARGIN = 0.1
+DOUBT_MARGIN = 0.3
+PIXEL_MARGIN = 8  # on top of the shares, as the smallest faces are placed worst
 
 
 def yunet(rgb: np.ndarray, threshold: float) -> list[Box]:
-    """One pass at the given size: YuNet's own boxes, neither grown nor clipped. It reports no score under 0.2."""
-    rows = run(rgb).tolist()
-    return [
-        Box.around(x, y, x + w, y + h, "face", round(score, 3))
-        for x, y, w, h, score in rows
-        if score >= threshold
-    ]
+    """One pass at the given size: YuNet's own boxes, neither grown nor clipped.
 
-
-def find_faces(rgb: np.ndarray, sensitivity: float = 0.5) -> list[Box]:
-    """Boxes with margins, the surest first. YuNet knows faces of 10 to 300 px, so halved copies are searched too."""
-    (height, width), seen = rgb.shape[:2], _sightings(rgb)
-    sides = seen[:, 2:4].max(1)
-    beside = (sides >= SPECK * max(width, height)) & (
-        sides <= sides[seen[:, 4] >= SURE_SCORE].max(initial=0)
-    )
-    helped, alone, large = (
-        np.interp(sensitivity, (0, 0.5, 1), scores) for scores in (BESIDE_SURE, ALONE, LARGE)
-    )
-    seen, boxes, sure = (
-        seen[seen[:, 4] >= np.where(beside, helped, alone)],
-        list[Box](),
-        list[Box](),
-    )
-    for x, y, w, h, score in sorted(seen.tolist(), key=lambda row: -row[4]):
-        size = min(math.sqrt(abs(w * h) / (width * height)) / LARGE_SIDE, 1)
-        face = Box.around(x, y, x + w, y + h).clipped(width, height)
-        if face is None or score < LOWEST_SCORE + (large - LOWEST_SCORE) * size:
-            continue
-        loose = any(
-            _share_inside(each, face) >= 0.8 and w * h <= 4 * each.w * each.h for each in sure
-        )
-        if loose or any(
-            _share_inside(face, box) >= 0.9 for box in boxes
-        ):  # the same face, seen at another scale
-            continue
-        sure += [face] if score >= SURE_SCORE else []
-        dx, dy = (
-            side * (margin + DOUBT_MARGIN * (1 - score))
-            for side, margin in zip((w, h), MARGIN, strict=True)
-        )
-        boxes.append(Box.around(x - dx, y - dy, x + w + dx, y + h + dy, "face", round(score, 3)))
+    It reports no score under 0.2.
+    """
+    boxes = []
+    for x, y, w, h, score in run(rgb).tolist():
+        if score >= threshold:
+            boxes.append(Box.around(x, y, x + w, y + h, "face", round(score, 3)))
     return boxes
 
 
-def _sightings(rgb: np.ndarray) -> np.ndarray:
-    """(N, 5) as `run` gives them: all of the photo as given and as it seems to lie, and the sure ones of other turns.
-
-    Searching every copy in all four turns takes four times as long, so a photo that is plainly upright is spared it.
-    """
-    copies = list(_pyramid(rgb))
-
-    @functools.cache
-    def search(turns: int, level: int, mirrored: bool = False) -> np.ndarray:
-        turned = np.rot90(copies[level], turns)
-        found, (height, width) = run(turned[:, :: -1 if mirrored else 1]), turned.shape[:2]
-        found[:, 0] = width - found[:, 0] - found[:, 2] if mirrored else found[:, 0]
-        for _ in range(turns):
-            x, y, w, h, score = found.T
-            found, height, width = np.stack([height - y - h, x, h, w, score], 1), width, height
-        return found * ([rgb.shape[1] / width, rgb.shape[0] / height] * 2 + [1])
-
-    def over(turns: int, longest: int = SEARCH_SIDE) -> np.ndarray:
-        return np.concatenate(
-            [search(turns, n) for n, copy in enumerate(copies) if max(copy.shape[:2]) <= longest]
-        )
-
-    longest = TURNED_SIDE if _is_upright(rgb, over(0)) else SEARCH_SIDE
-    found = [over(turns, longest) for turns in range(4)]
-    lie = int(np.argmax([np.square((rows[:, 4] - 0.5).clip(0)).sum() for rows in found]))
-    has_face = (
-        over(lie)[:, 4] >= SURE_SCORE
-    ).any()  # its mirror image then shows a few more, for a third of the time
-    mirrored = [search(lie, level, True) for level in range(1, len(copies)) if has_face]
-    return np.concatenate(
-        [over(0), over(lie), *mirrored, *(rows[rows[:, 4] >= TURNED_SCORE] for rows in found[1:])]
-    )
-
-
-def _is_upright(rgb: np.ndarray, found: np.ndarray) -> bool:
-    """Whether the surest face is a sure one, and is surer as it stands than turned."""
-    x, y, w, h, score = max(found.tolist(), key=lambda row: row[4], default=[0] * 5)
-    crop = Box.around(x, y, x + w, y + h).grown(2).clipped(rgb.shape[1], rgb.shape[0])
-    if score < UPRIGHT_SCORE or crop is None:
-        return False
-    face = _resized(
-        rgb[crop.slices], *(side * CROP_SIDE / max(crop.w, crop.h) for side in (crop.w, crop.h))
-    )
-    upright, *turned = (run(np.rot90(face, turns))[:, 4].max(initial=0) for turns in range(4))
-    return bool(upright > max(turned))
-
-
-def _pyramid(rgb: np.ndarray) -> Iterator[np.ndarray]:
+def find_faces(rgb: np.ndarray, sensitivity: float = USUAL_SENSITIVITY) -> list[Box]:
+    """A box with a margin for each face in an (H, W, 3) uint8 photo, the surest first."""
     height, width = rgb.shape[:2]
-    scale = min(1, math.sqrt(SEARCH_PIXELS / (width * height)), SEARCH_SIDE / max(width, height))
-    while True:
-        yield (rgb := _resized(rgb, width * scale, height * scale))
-        if max(width, height) * (scale := scale / 2) < SMALLEST_SIDE:
-            return
+    return choose_boxes(sight_faces(rgb), width * height, sensitivity)
 
 
-def _resized(rgb: np.ndarray, width: float, height: float) -> np.ndarray:
-    return cv2.resize(
-        rgb, (max(round(width), 1), max(round(height), 1)), interpolation=cv2.INTER_AREA
-    )
+def choose_boxes(sightings: list[Sighting], photo_area: int, sensitivity: float) -> list[Box]:
+    """The boxes for those of a photo's sightings, surest first, that count as faces."""
+    faces = _likely_faces(sightings, photo_area, sensitivity)
+    if not faces and sensitivity >= USUAL_SENSITIVITY:
+        # The photo would go out clear, so a weak sighting gets the benefit of the doubt.
+        faces = _likely_faces(sightings, photo_area, sensitivity=1)
+    return _one_box_each(faces)
 
 
-def _share_inside(inner: Box, outer: Box) -> float:
-    w = min(inner.x + inner.w, outer.x + outer.w) - max(inner.x, outer.x)
-    h = min(inner.y + inner.h, outer.y + outer.h) - max(inner.y, outer.y)
-    return max(w, 0) * max(h, 0) / (inner.w * inner.h)
+def _likely_faces(sightings: list[Sighting], photo_area: int, sensitivity: float) -> list[Sighting]:
+    def chosen(scores: tuple[float, float, float]) -> float:
+        return float(np.interp(sensitivity, (0, 0.5, 1), scores))
+
+    clear_faces = [each for each in sightings if each.score >= CLEAR_SCORE]
+    large_side = min(LARGE_SHARE * math.sqrt(photo_area), chosen(LARGE_PIXELS))
+    faces = []
+    for sighting in sightings:
+        side = math.sqrt(sighting.w * sighting.h)
+        for_its_size = np.interp(side, (0, large_side), (LEAST_SCORE, chosen(LARGE)))
+        if any(_is_beside(sighting, face) for face in clear_faces):
+            needed = max(chosen(IN_A_GROUP), for_its_size)
+        else:
+            needed = max(chosen(ALONE), for_its_size)
+            if sighting.turns:
+                needed += chosen(TURNED_EXTRA)
+        if sighting.score >= needed:
+            faces.append(sighting)
+    return faces
+
+
+def _is_beside(sighting: Sighting, face: Sighting) -> bool:
+    """Whether the sighting could be of someone in the same group as the face."""
+    if sighting.turns != face.turns or sighting.side > GROUP_SIZE_RATIO * face.side:
+        return False
+    return math.dist(sighting.centre, face.centre) <= GROUP_REACH * face.side
+
+
+def _one_box_each(faces: list[Sighting]) -> list[Box]:
+    """Each face's box, but for a sighting that only repeats a surer one at another size."""
+    kept: list[tuple[Sighting, Box]] = []
+    for face in faces:
+        if not any(_repeats(face, surer, box) for surer, box in kept):
+            kept.append((face, _with_margin(face)))
+    return [box for _, box in kept]
+
+
+def _repeats(face: Sighting, surer: Sighting, surer_box: Box) -> bool:
+    area = face.w * face.h
+    hidden = _overlap(face, surer_box)
+    if hidden == 0:
+        return False
+    if hidden >= 0.9 * area:
+        is_a_neighbour = face.score >= OWN_BOX_SCORE and _overlap(face, surer) < 0.25 * area
+        return not is_a_neighbour
+
+    # A loose sighting of a whole head holds the clear face, and is at most three times as wide.
+    surer_area = surer.w * surer.h
+    holds_it = _overlap(face, surer) >= 0.6 * surer_area
+    return surer.score >= CLEAR_SCORE and holds_it and area <= 9 * surer_area
+
+
+def _overlap(one: Sighting, other: Sighting | Box) -> float:
+    """The area that the two have in common."""
+    width = min(one.x + one.w, other.x + other.w) - max(one.x, other.x)
+    height = min(one.y + one.h, other.y + other.h) - max(one.y, other.y)
+    return max(width, 0) * max(height, 0)
+
+
+def _with_margin(face: Sighting) -> Box:
+    doubt = DOUBT_MARGIN * (1 - face.score)
+    across = face.w * (SIDE_MARGIN + doubt) + PIXEL_MARGIN
+    down = face.h * (TOP_MARGIN + doubt) + PIXEL_MARGIN
+    right = face.x + face.w + across
+    bottom = face.y + face.h + down
+    return Box.around(face.x - across, face.y - down, right, bottom, "face", round(face.score, 3))

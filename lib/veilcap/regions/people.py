@@ -13,37 +13,47 @@ from veilcap.support.hub import COMMITS, IMAGENET, quietly
 
 MODEL = "facebook/detr-resnet-50"
 THRESHOLD = 0.7
-SHORTEST, LONGEST = (
-    256,
-    1024,
-)  # the longer side is brought into this range; time grows with the area
+
+# The longer side is brought into this range. Time grows with the area.
+SHORTEST = 256
+LONGEST = 1024
 
 
 def find_people(rgb: np.ndarray) -> list[Box]:
-    """DETR's own boxes, not grown, and clipped to the (H, W, 3) uint8 photo."""
-    height, width = rgb.shape[:2]
-    scale = min(max(height, width, SHORTEST), LONGEST) / max(height, width)
-    size = max(round(width * scale), 32), max(round(height * scale), 32)
-    pixels = torch.from_numpy(
-        np.array(Image.fromarray(rgb).resize(size, Image.Resampling.BILINEAR))
-    )
-    mean, deviation = torch.tensor(IMAGENET)
-    pixels = (pixels / 255 - mean) / deviation
+    """DETR's own boxes, the surest first: not grown, and clipped to the (H, W, 3) uint8 photo."""
     model = _model()
     with torch.inference_mode():
-        output = model(pixel_values=pixels.permute(2, 0, 1)[None])
-    scores = output.logits[0].softmax(-1)[:, model.config.label2id["person"]].tolist()  # (queries,)
-    places = (
-        output.pred_boxes[0] * torch.tensor([width, height] * 2)
-    ).tolist()  # (queries, 4): centre and size
-    boxes = (
-        Box.around(x - w / 2, y - h / 2, x + w / 2, y + h / 2, "person", round(score, 3)).clipped(
-            width, height
-        )
-        for (x, y, w, h), score in zip(places, scores, strict=True)
-        if score >= THRESHOLD
-    )
-    return sorted(filter(None, boxes), key=lambda box: -box.score)
+        output = model(pixel_values=_to_input(rgb))
+
+    height, width = rgb.shape[:2]
+    person = model.config.label2id["person"]
+    scores = output.logits[0].softmax(-1)[:, person]  # (queries,)
+    places = output.pred_boxes[0] * torch.tensor([width, height, width, height])  # centre and size
+
+    boxes = []
+    for (x, y, w, h), score in zip(places.tolist(), scores.tolist(), strict=True):
+        if score < THRESHOLD:
+            continue
+        box = Box.around(x - w / 2, y - h / 2, x + w / 2, y + h / 2, "person", round(score, 3))
+        inside = box.clipped(width, height)
+        if inside is not None:
+            boxes.append(inside)
+    return sorted(boxes, key=lambda box: -box.score)
+
+
+def _to_input(rgb: np.ndarray) -> torch.Tensor:
+    """The photo as DETR takes it: resized and normalised, (1, 3, h, w)."""
+    height, width = rgb.shape[:2]
+    longer = max(height, width)
+    scale = min(max(longer, SHORTEST), LONGEST) / longer
+    new_width = max(round(width * scale), 32)
+    new_height = max(round(height * scale), 32)
+    resized = Image.fromarray(rgb).resize((new_width, new_height), Image.Resampling.BILINEAR)
+
+    mean, deviation = torch.tensor(IMAGENET)
+    pixels = torch.from_numpy(np.array(resized)) / 255
+    normalised = (pixels - mean) / deviation
+    return normalised.permute(2, 0, 1)[None]
 
 
 @functools.cache

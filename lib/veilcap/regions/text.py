@@ -1,4 +1,4 @@
-"""Lines of text, which takes in number plates and signs, by RapidOCR's detector. Nothing is read."""
+"""Lines of text, such as number plates and signs, by RapidOCR's detector. Nothing is read."""
 
 import functools
 from typing import Any
@@ -7,38 +7,50 @@ import cv2
 import numpy as np
 
 from veilcap.regions.boxes import Box
+from veilcap.regions.yunet import thread_count
 from veilcap.support.errors import UsageError
 
-SHORTEST, LONGEST = 960, 2000  # the longer side is brought into this range
 THRESHOLD = 0.3
-MARGIN = 0.6  # of the line's height, on each side: the detector's boxes hug the letters, and a plate is larger
+
+# The longer side is brought into this range.
+SHORTEST = 960
+LONGEST = 2000
+
+# On each side, as a share of the line's height. The boxes hug the letters, and a plate is larger.
+MARGIN = 0.6
 
 
 def find_text(rgb: np.ndarray) -> list[Box]:
-    """Upright boxes around the lines, with their margins."""
+    """Upright boxes around the lines of an (H, W, 3) uint8 photo, with their margins."""
     height, width = rgb.shape[:2]
-    scale = min(max(height, width, SHORTEST), LONGEST) / max(height, width)
-    size = max(round(width * scale), 32), max(round(height * scale), 32)
-    copy = cv2.resize(rgb, size, interpolation=cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR)
-    found = _engine()(
-        cv2.cvtColor(copy, cv2.COLOR_RGB2BGR), use_det=True, use_cls=False, use_rec=False
-    )
+    longer = max(height, width)
+    scale = min(max(longer, SHORTEST), LONGEST) / longer
+    new_width = max(round(width * scale), 32)
+    new_height = max(round(height * scale), 32)
+    interpolation = cv2.INTER_AREA if scale < 1 else cv2.INTER_LINEAR
+    resized = cv2.resize(rgb, (new_width, new_height), interpolation=interpolation)
+
+    bgr = cv2.cvtColor(resized, cv2.COLOR_RGB2BGR)
+    found = _engine()(bgr, use_det=True, use_cls=False, use_rec=False)
     if found.boxes is None:
         return []
-    boxes = []
-    for corners, score in zip(
-        found.boxes * [width / size[0], height / size[1]], found.scores, strict=True
-    ):
-        margin = MARGIN * np.linalg.norm(corners[1:3] - corners[:2], axis=1).min()
-        (left, top), (right, bottom) = corners.min(0) - margin, corners.max(0) + margin
-        boxes.append(Box.around(left, top, right, bottom, "text", round(float(score), 3)))
-    return boxes
+    lines = found.boxes * [width / new_width, height / new_height]  # (N, 4 corners, 2)
+    return [_box_around(line, score) for line, score in zip(lines, found.scores, strict=True)]
+
+
+def _box_around(corners: np.ndarray, score: float) -> Box:
+    """The upright box around a rectangle that may be tilted, given by its (4, 2) corners."""
+    two_sides = corners[1:3] - corners[:2]
+    line_height = np.linalg.norm(two_sides, axis=1).min()
+    margin = MARGIN * line_height
+    left, top = corners.min(axis=0) - margin
+    right, bottom = corners.max(axis=0) + margin
+    return Box.around(left, top, right, bottom, "text", round(float(score), 3))
 
 
 @functools.cache
 def _engine() -> Any:
     try:
-        import onnxruntime  # noqa: F401  (RapidOCR would only miss it later)
         from rapidocr import RapidOCR
     except ImportError as error:
         raise UsageError(
@@ -49,6 +61,6 @@ def _engine() -> Any:
             "Global.log_level": "error",
             "Det.limit_side_len": 32,  # the least side that it accepts without resizing again
             "Det.box_thresh": THRESHOLD,
-            "EngineConfig.onnxruntime.intra_op_num_threads": cv2.getNumThreads(),
+            "EngineConfig.onnxruntime.intra_op_num_threads": thread_count(),
         }
     )
