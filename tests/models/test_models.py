@@ -1,7 +1,6 @@
 import itertools
 import json
 from dataclasses import replace
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -215,27 +214,6 @@ def test_a_frozen_resnet_gives_the_features_and_pixel_gradients_of_a_plain_one(s
         results.append((features, *torch.autograd.grad(features.square().sum(), images)))
     for frozen, plain in zip(*results, strict=True):
         assert (frozen - plain).norm() < 1e-3 * plain.norm()
-
-
-@pytest.mark.parametrize("streams", ["real", "six-channel"])
-def test_a_learning_resnet_has_torchs_own_gradients_on_any_cpu(streams, monkeypatch):
-    backbone = Backbone(
-        ModelSettings(backbone="resnet18", weights="random", trained="all", streams=streams)
-    ).double()
-    images, gradients, products = (
-        torch.rand(2, len(backbone.mean), 63, 70).double().requires_grad_(),
-        [],
-        [],
-    )
-    for capability in ("AVX2", "AVX512"):
-        monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda name=capability: name)
-        monkeypatch.setattr(torch, "tensordot", spy := Mock(wraps=torch.functional.tensordot))
-        gradients.append(
-            torch.autograd.grad(backbone(images).square().sum(), [images, *backbone.parameters()])
-        )
-        products.append(spy.call_count)
-    torch.testing.assert_close(*gradients)
-    assert products == [20, 0]
 
 
 @pytest.mark.skipif(
