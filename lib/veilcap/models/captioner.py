@@ -20,7 +20,7 @@ from veilcap.models.settings import ModelSettings
 
 @dataclass
 class Cache:
-    """What decoding keeps between steps: tensors (B, ...) for each photo, and (B, K, ...) for each beam."""
+    """What decoding keeps between steps: tensors (B, ...) of photos, and (B, K, ...) of beams."""
 
     photos: list[Tensor]
     beams: list[Tensor] = field(default_factory=list)
@@ -38,7 +38,11 @@ class Cache:
 
 
 class Captioner(nn.Module, ABC):
-    """A subclass writes `project` and `score`. `start` and `step` work as they stand, and are there to be made fast."""
+    """An encoder that reads a photo into a memory, and a decoder that scores words by that memory.
+
+    A subclass writes `project` and `score`. `start` and `step` work as they stand, and a subclass
+    may replace them with faster ones.
+    """
 
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__()
@@ -51,16 +55,21 @@ class Captioner(nn.Module, ABC):
         return next(self.parameters()).device
 
     def encode(self, inputs: Tensor) -> Tensor:
-        """The memory (B, N, width) of images (B, 3 or 6, H, W) in [0, 1], or of the encoder's ready features."""
-        return self.project(self.encoder(inputs) if inputs.ndim == 4 else inputs)
+        """The memory (B, N, width) of images (B, 3 or 6, H, W) in [0, 1], or of their features."""
+        features = self.encoder(inputs) if inputs.ndim == 4 else inputs
+        return self.project(features)
 
     def drop_cells(self, features: Tensor) -> tuple[Tensor, Tensor | None]:
-        """For `project`: the features that a training step sees, and their numbers (B, n), or None if it sees all."""
-        if not (self.training and self.settings.cell_dropout):
+        """For `project`: the n cells that a training step sees, and their numbers (B, n).
+
+        The numbers are None if it sees them all.
+        """
+        if not self.training or self.settings.cell_dropout == 0:
             return features, None
-        lots = torch.rand(features.shape[:2], device=features.device)
-        lots[:, : self.encoder.summaries] = 2  # always kept
-        kept = lots.topk(math.ceil(features.shape[1] * (1 - self.settings.cell_dropout))).indices
+        priority = torch.rand(features.shape[:2], device=features.device)  # (B, N)
+        priority[:, : self.encoder.summaries] = 2  # above any draw, so a summary is always kept
+        count = math.ceil(features.shape[1] * (1 - self.settings.cell_dropout))
+        kept = priority.topk(count).indices  # (B, n)
         return features.take_along_dim(kept[..., None], 1), kept
 
     @abstractmethod
@@ -69,62 +78,78 @@ class Captioner(nn.Module, ABC):
 
     @abstractmethod
     def score(self, memory: Tensor, tokens: Tensor) -> Tensor:
-        """Log-probabilities (B, K, T, V): at position t, of each word after tokens[..., :t]. See `shifted`."""
+        """Log-probabilities (B, K, T, V): at position t, of each word after tokens[..., :t].
+
+        `shifted` gives the decoder's input for these tokens.
+        """
 
     def score_words(self, memory: Tensor, tokens: Tensor) -> Tensor:
         """`score` without the padding, (words, V), which a subclass can skip computing."""
         return self.score(memory, tokens)[tokens != PAD]
 
     def start(self, memory: Tensor, beams: int) -> Cache:
-        return Cache(
-            [memory], [torch.zeros(len(memory), beams, 0, dtype=torch.long, device=memory.device)]
-        )
+        """The cache before the first word."""
+        no_tokens = memory.new_zeros(len(memory), beams, 0, dtype=torch.long)
+        return Cache([memory], [no_tokens])
 
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
-        """Take the latest tokens (B, K), START at first, update the cache, and give log-probabilities (B, K, V)."""
-        cache.beams = [torch.cat([cache.beams[0], tokens[..., None]], 2)]
-        return self.score(cache.photos[0], cache.beams[0].roll(-1, 2))[:, :, -1]
+        """The log-probabilities (B, K, V) of the next word. The cache is updated.
+
+        `tokens` (B, K) holds each beam's latest word, which at first is START.
+        """
+        memory = cache.photos[0]
+        so_far = torch.cat([cache.beams[0], tokens[..., None]], 2)  # (B, K, t)
+        cache.beams = [so_far]
+        # `score` puts START in front itself, and never reads the last token.
+        targets = so_far.roll(-1, 2)
+        return self.score(memory, targets)[:, :, -1]
 
 
 def shifted(tokens: Tensor) -> Tensor:
     """A decoder's input for these targets: START, then all but the last."""
-    return torch.cat([torch.full_like(tokens[..., :1], START), tokens[..., :-1]], -1)
+    start = torch.full_like(tokens[..., :1], START)
+    return torch.cat([start, tokens[..., :-1]], -1)
 
 
 def padded(
     captions: Sequence[Sequence[Sequence[int]]], device: torch.device | str = "cpu"
 ) -> Tensor:
-    """Photos' token lists as one tensor (B, K, T). A photo with fewer than K captions gets rows of PAD."""
-    count, length = (
-        max(map(len, captions)),
-        max(len(tokens) for photo in captions for tokens in photo),
-    )
-    rows = [
-        [
-            [*tokens, *[PAD] * (length - len(tokens))]
-            for tokens in [*photo, *[[]] * (count - len(photo))]
-        ]
-        for photo in captions
-    ]
-    return torch.tensor(rows, dtype=torch.long, device=device)
+    """Each photo's token lists in one tensor (B, K, T). Missing captions are rows of PAD."""
+    count = max(len(photo) for photo in captions)
+    length = max(len(tokens) for photo in captions for tokens in photo)
+    batch = []
+    for photo in captions:
+        rows = [list(tokens) + [PAD] * (length - len(tokens)) for tokens in photo]
+        while len(rows) < count:
+            rows.append([PAD] * length)
+        batch.append(rows)
+    return torch.tensor(batch, dtype=torch.long, device=device)
 
 
 class Packing:
-    """Moves between padded tensors (B, K, T, ...) and rows (words, ...). Half of a padded batch is padding."""
+    """Moves between padded tensors (B, K, T, ...) and their real rows (words, ...).
 
-    def __init__(self, real: Tensor) -> None:
-        self.shape = real.shape
-        self.index = None if real.all() else real.flatten().nonzero()[:, 0]
+    About half of a padded batch is padding, on which no layer need work.
+    """
+
+    def __init__(self, is_word: Tensor) -> None:
+        self.shape = is_word.shape  # (B, K, T)
+        self.index = None  # the places of the words, unless every place holds one
+        if not is_word.all():
+            self.index = is_word.flatten().nonzero()[:, 0]
 
     def pack(self, tensor: Tensor) -> Tensor:
+        """(B, K, T, ...) to (words, ...)."""
         rows = tensor.flatten(0, 2)
-        return rows if self.index is None else rows.index_select(0, self.index)
+        if self.index is None:
+            return rows
+        return rows.index_select(0, self.index)
 
     def unpack(self, rows: Tensor) -> Tensor:
+        """(words, ...) to (B, K, T, ...), with zeros for the padding."""
         if self.index is not None:
-            rows = rows.new_zeros(self.shape.numel(), *rows.shape[1:]).index_copy(
-                0, self.index, rows
-            )
+            zeros = rows.new_zeros(self.shape.numel(), *rows.shape[1:])
+            rows = zeros.index_copy(0, self.index, rows)
         return rows.unflatten(0, self.shape)
 
 

@@ -1,4 +1,7 @@
-"""Building, saving and loading captioners. A checkpoint is a folder of safetensors and JSON: never a pickle."""
+"""Building, saving and loading captioners.
+
+A checkpoint is a folder of safetensors and JSON. It is never a pickle, which can run code.
+"""
 
 import json
 import warnings
@@ -21,8 +24,10 @@ from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning, che
 from veilcap.support.files import PathLike, write_bytes, write_json
 from veilcap.support.plugins import is_own, resolve
 
-FORMAT = 2  # a new setting or choice raises it, so that an older release says why it cannot load the checkpoint
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+# A new setting or choice raises it, so that an older release says why it cannot load a checkpoint.
+FORMAT = 2
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
 SHIPPED = Path(__file__).parent / "shipped"
 CAPTIONERS: dict[str, type[Captioner]] = {
     "transformer": Transformer,
@@ -33,41 +38,41 @@ CAPTIONERS: dict[str, type[Captioner]] = {
 
 
 def shipped_names() -> list[str]:
+    """The names of the trained captioners that come with the library."""
     return sorted(config.parent.name for config in SHIPPED.glob(f"*/{CONFIG}"))
 
 
 def build_captioner(settings: ModelSettings, vocabulary: Vocabulary) -> Captioner:
-    kind = (
-        resolve(settings.captioner)
-        if is_own(settings.captioner)
-        else CAPTIONERS.get(settings.captioner)
-    )
+    """An untrained captioner: one of CAPTIONERS, or a user's own class."""
+    name = settings.captioner
+    kind = resolve(name) if is_own(name) else CAPTIONERS.get(name)
     if not (isinstance(kind, type) and issubclass(kind, Captioner)):
+        known = ", ".join(CAPTIONERS)
         raise UsageError(
-            f"the captioner {settings.captioner!r} is not one of {', '.join(CAPTIONERS)}, nor a subclass of Captioner"
+            f"the captioner {name!r} is not one of {known}, nor a subclass of Captioner"
         )
     return kind(settings, vocabulary)
 
 
 def learned_state(model: Captioner) -> dict[str, Tensor]:
     """The model's tensors without a frozen backbone's, which come from the hub."""
-    state = model.state_dict()
-    return {
-        name: state[name]
-        for name in state
-        if not (model.encoder.frozen and name.startswith("encoder."))
-    }
+    state = dict(model.state_dict())
+    if not model.encoder.frozen:
+        return state
+    return {name: state[name] for name in state if not name.startswith("encoder.")}
 
 
 def save_captioner(model: Captioner, folder: Path, origin: dict[str, Any] | None = None) -> None:
-    """Half precision, except where that would overflow. `origin` says what trained it."""
+    """Save in half precision, except where that would overflow. `origin` says what trained it."""
     tensors = {}
     for name, tensor in learned_state(model).items():
-        fits = tensor.is_floating_point() and bool(tensor.half().isfinite().all())
-        tensors[name] = tensor.to(
-            "cpu", torch.half if fits else tensor.dtype, copy=True
-        ).contiguous()
+        dtype = tensor.dtype
+        if tensor.is_floating_point() and tensor.half().isfinite().all():
+            dtype = torch.half
+        # A copy, since safetensors refuses tensors that share memory, as tied weights do.
+        tensors[name] = tensor.to("cpu", dtype, copy=True).contiguous()
     write_bytes(folder / WEIGHTS, save(tensors))
+
     words = model.vocabulary.words[len(MARKS) :]
     config = {
         "format": FORMAT,
@@ -79,6 +84,7 @@ def save_captioner(model: Captioner, folder: Path, origin: dict[str, Any] | None
 
 
 def read_config(folder: Path) -> dict[str, Any]:
+    """A checkpoint's format, settings, origin and vocabulary."""
     try:
         config = json.loads((folder / CONFIG).read_bytes())
         check_format(folder, config["format"], FORMAT)
@@ -91,32 +97,43 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 def load_captioner(model: PathLike = "default", device: str | torch.device = "auto") -> Captioner:
     """A shipped captioner by its name, or a checkpoint by its folder, in evaluation mode."""
-    folder = SHIPPED / model if model in shipped_names() else Path(model)
-    if folder != Path(model) and (Path(model) / CONFIG).is_file():
-        message = f"{model} names the shipped captioner; for the checkpoint in the folder of that name, write ./{model}"
-        warnings.warn(message, VeilcapWarning, stacklevel=2)
-    if not folder.is_dir():
-        raise UsageError(
-            f"{model}: not a folder, nor a shipped captioner ({', '.join(shipped_names())})"
-        )
-    device, config = pick_device(device), read_config(folder)
+    folder = _checkpoint_folder(model)
+    device = pick_device(device)
+    config = read_config(folder)
     try:
-        settings, vocabulary = (
-            ModelSettings(**config["settings"]),
-            Vocabulary(config["vocabulary"].split()),
-        )
+        settings = ModelSettings(**config["settings"])
+        vocabulary = Vocabulary(config["vocabulary"].split())
     except (KeyError, TypeError, AttributeError, UsageError) as error:
         raise VeilcapError(f"{folder / CONFIG}: damaged, or a part is missing ({error})") from error
     captioner = build_captioner(settings, vocabulary)
+
+    path = folder / WEIGHTS
     try:
-        tensors = load_file(folder / WEIGHTS)
+        tensors = load_file(path)
     except (OSError, SafetensorError) as error:
-        raise VeilcapError(f"{folder / WEIGHTS}: missing or damaged ({error})") from error
-    if {n: t.shape for n, t in tensors.items()} != {
-        n: t.shape for n, t in learned_state(captioner).items()
-    }:
-        raise VeilcapError(
-            f"{folder / WEIGHTS}: these weights do not fit the model that {CONFIG} describes"
-        )
-    captioner.load_state_dict(tensors, strict=False)
+        raise VeilcapError(f"{path}: missing or damaged ({error})") from error
+    if _shapes(tensors) != _shapes(learned_state(captioner)):
+        raise VeilcapError(f"{path}: these weights do not fit the model that {CONFIG} describes")
+    captioner.load_state_dict(tensors, strict=False)  # a frozen backbone has its weights already
     return captioner.to(device).eval()
+
+
+def _checkpoint_folder(model: PathLike) -> Path:
+    """A shipped captioner's name wins over a folder of that name."""
+    shipped = shipped_names()
+    folder = Path(model)
+    if model in shipped:
+        if (folder / CONFIG).is_file():
+            message = (
+                f"{model} names the shipped captioner; "
+                f"for the checkpoint in the folder of that name, write ./{model}"
+            )
+            warnings.warn(message, VeilcapWarning, stacklevel=3)
+        return SHIPPED / model
+    if not folder.is_dir():
+        raise UsageError(f"{model}: not a folder, nor a shipped captioner ({', '.join(shipped)})")
+    return folder
+
+
+def _shapes(tensors: dict[str, Tensor]) -> dict[str, torch.Size]:
+    return {name: tensor.shape for name, tensor in tensors.items()}

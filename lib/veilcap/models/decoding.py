@@ -1,11 +1,16 @@
-"""Beam search and sampling for any captioner, over a batch of photos at once."""
+"""Beam search and sampling for any captioner, over a batch of photos at once.
+
+Shapes: B photos, K beams or samples for each, T tokens, V words. A photo leaves the batch when it
+is done, so B shrinks.
+"""
 
 import torch
 from torch import Tensor
 
 from veilcap.data.vocabulary import END, PAD, START, UNKNOWN
 from veilcap.models.captioner import Captioner, evaluating
-from veilcap.support.errors import check_limits
+from veilcap.support.limits import BeamWidth
+from veilcap.support.settings import check_value
 
 NEVER_SAID = [PAD, START, UNKNOWN]
 
@@ -14,78 +19,125 @@ NEVER_SAID = [PAD, START, UNKNOWN]
 def beam_search(model: Captioner, memory: Tensor, beam: int = 3) -> Tensor:
     """Each photo's best caption (B, T). Beam 1 is greedy decoding.
 
-    A beam that has ended keeps its score and competes for a place with the others. A photo is done when all its beams
-    have ended, or as soon as the best one has and no other could still outrank it: a total can only fall. If no beam
-    ends within `max_length`, the best unfinished one is returned.
+    A beam that has ended keeps its score and competes for a place with the others. If no beam ends
+    within `max_length`, the best unfinished one is returned.
     """
-    check_limits(beam=beam)
-    limit, penalty, device = model.settings.max_length, model.settings.length_penalty, memory.device
-    best = torch.full((len(memory), limit), PAD, device=device)
-    photos = torch.arange(len(memory), device=device)  # those still being decoded
-    said = torch.full((len(memory), 1, 1), START, device=device)
-    totals = torch.zeros(len(memory), 1, device=device)
-    ended = torch.zeros_like(totals, dtype=torch.bool)
-    cache, never = model.start(memory, 1), best.new_tensor(NEVER_SAID)
-    for length in range(1, limit + 1):
-        scores = model.step(said[..., -1].masked_fill(ended, END), cache)  # (photos, beams, V)
-        scores.index_fill_(2, never, -torch.inf)
+    check_value("beam", beam, BeamWidth)
+    max_length = model.settings.max_length
+    penalty = model.settings.length_penalty
+    device = memory.device
+    never_said = torch.tensor(NEVER_SAID, device=device)
+
+    best = torch.full((len(memory), max_length), PAD, device=device)
+    photos = torch.arange(len(memory), device=device)  # the numbers of those still in the batch
+    # Each photo starts with one beam.
+    captions = torch.full((len(memory), 1, 1), START, device=device)  # (B, K, 1 + length)
+    totals = torch.zeros(len(memory), 1, device=device)  # (B, K), the sums of log-probabilities
+    ended = torch.zeros_like(totals, dtype=torch.bool)  # (B, K)
+    cache = model.start(memory, 1)
+
+    for length in range(1, max_length + 1):
+        # Score every next word of every beam. An ended beam can only add PAD, which is free.
+        latest = captions[..., -1].masked_fill(ended, END)
+        scores = model.step(latest, cache)  # (B, K, V)
+        scores.index_fill_(2, never_said, -torch.inf)
         scores[ended] = -torch.inf
         scores[..., PAD].masked_fill_(ended, 0)
-        candidates = (totals[..., None] + scores).flatten(1)
+
+        # Keep each photo's best continuations.
+        candidates = (totals[..., None] + scores).flatten(1)  # (B, K · V)
         totals, picks = candidates.topk(min(beam, candidates.shape[1]))
-        origins, tokens = picks // scores.shape[2], picks % scores.shape[2]
-        said = torch.cat([said.take_along_dim(origins[..., None], 1), tokens[..., None]], 2)
+        origins = picks // scores.shape[2]  # (B, K), the beam that each one continues
+        tokens = picks % scores.shape[2]  # (B, K), the word that it adds
+        captions = captions.take_along_dim(origins[..., None], 1)
+        captions = torch.cat([captions, tokens[..., None]], 2)
+        # A beam wider than the vocabulary also picks impossible words, whose total is -inf.
         ended = (tokens == END) | (tokens == PAD) | totals.isinf()
-        ranks = totals / (said[..., 1:] != PAD).sum(2).clamp(min=1) ** penalty
-        hopes = torch.where(ended, ranks, torch.maximum(ranks, totals / limit**penalty))
-        done = ended.all(1) | (ended[:, 0] & (ranks[:, 0] >= hopes.amax(1))) | (length == limit)
+
+        # A photo is done when all its beams have ended, or when the first one has ended and no
+        # other could still outrank it. A total can only fall, which bounds what a beam can reach.
+        lengths = (captions[..., 1:] != PAD).sum(2).clamp(min=1)
+        ranks = totals / lengths**penalty  # (B, K)
+        at_full_length = totals / max_length**penalty
+        bounds = torch.where(ended, ranks, torch.maximum(ranks, at_full_length))
+        unbeatable = ended[:, 0] & (ranks[:, 0] >= bounds.amax(1))
+        done = ended.all(1) | unbeatable | (length == max_length)  # (B,)
+
         if done.any():
+            # The photos that go on are written too, and overwritten later: a mask would make a GPU
+            # wait for the CPU.
             finished = ended & totals.isfinite()
-            ranks = ranks.masked_fill(~finished & finished.any(1, keepdim=True), -torch.inf)
-            # The photos that go on are written too, and overwritten later: a mask would make a GPU wait.
-            best[photos, :length] = said.take_along_dim(ranks.argmax(1)[:, None, None], 1)[:, 0, 1:]
-            if not len(going := (~done).nonzero()[:, 0]):
+            best[photos, :length] = _best_caption(captions, ranks, finished)
+            remaining = (~done).nonzero()[:, 0]
+            if len(remaining) == 0:
                 break
-            photos, said, totals, ended, origins = (
-                tensor[going] for tensor in (photos, said, totals, ended, origins)
-            )
-            cache.keep(going)
+            photos = photos[remaining]
+            captions = captions[remaining]
+            totals = totals[remaining]
+            ended = ended[remaining]
+            origins = origins[remaining]
+            cache.keep(remaining)
         cache.follow(origins)
-    return best[:, : int((best != PAD).sum(1).max())]
+
+    longest = int((best != PAD).sum(1).max())
+    return best[:, :longest]
+
+
+def _best_caption(captions: Tensor, ranks: Tensor, finished: Tensor) -> Tensor:
+    """Each photo's best beam, without START. A finished beam wins over any unfinished one."""
+    passed_over = ~finished & finished.any(1, keepdim=True)
+    winners = ranks.masked_fill(passed_over, -torch.inf).argmax(1)  # (B,)
+    return captions.take_along_dim(winners[:, None, None], 1)[:, 0, 1:]
 
 
 @torch.no_grad()
 def sample(model: Captioner, memory: Tensor, count: int, temperature: float = 1.0) -> Tensor:
-    """`count` captions for each photo, drawn word by word from the model's own distribution: (B, count, T)."""
-    tokens = torch.full((len(memory), count), START, device=memory.device)
-    said = torch.full((len(memory), count, model.settings.max_length), PAD, device=memory.device)
-    photos, ended = (
-        torch.arange(len(memory), device=memory.device),
-        torch.zeros_like(tokens, dtype=torch.bool),
-    )
-    cache, never = model.start(memory, count), said.new_tensor(NEVER_SAID)
-    for position in range(model.settings.max_length):
-        tokens = draw(model.step(tokens, cache).index_fill_(2, never, -torch.inf) / temperature)
-        said[photos, :, position] = tokens.masked_fill(ended, PAD)
+    """`count` captions (B, count, T) for each photo, drawn word by word from the model."""
+    max_length = model.settings.max_length
+    device = memory.device
+    never_said = torch.tensor(NEVER_SAID, device=device)
+
+    captions = torch.full((len(memory), count, max_length), PAD, device=device)
+    photos = torch.arange(len(memory), device=device)  # the numbers of those still in the batch
+    tokens = torch.full((len(memory), count), START, device=device)  # (B, K)
+    ended = torch.zeros_like(tokens, dtype=torch.bool)
+    cache = model.start(memory, count)
+
+    for position in range(max_length):
+        scores = model.step(tokens, cache)  # (B, K, V)
+        scores.index_fill_(2, never_said, -torch.inf)
+        tokens = draw(scores / temperature)
+        captions[photos, :, position] = tokens.masked_fill(ended, PAD)
         ended = ended | (tokens == END)
-        if not len(going := (~ended.all(1)).nonzero()[:, 0]):
+
+        remaining = (~ended.all(1)).nonzero()[:, 0]
+        if len(remaining) == 0:
             break
-        if len(going) < len(photos):
-            photos, tokens, ended = photos[going], tokens[going], ended[going]
-            cache.keep(going)
-    return said[..., : position + 1]
+        if len(remaining) < len(photos):
+            photos = photos[remaining]
+            tokens = tokens[remaining]
+            ended = ended[remaining]
+            cache.keep(remaining)
+    return captions[..., : position + 1]
 
 
 def draw(scores: Tensor) -> Tensor:
-    """One word from each distribution (..., V). It takes one random number each, where `multinomial` takes V."""
-    sums = scores.softmax(-1).cumsum(-1)
-    lots = (1 - torch.rand_like(sums[..., :1])) * sums[..., -1:]
-    return torch.searchsorted(sums, lots)[..., 0].clamp(max=scores.shape[-1] - 1)
+    """One word from each distribution (..., V), by inverting its cumulative sum.
+
+    That takes one random number for each word drawn, where `torch.multinomial` takes V.
+    """
+    cumulative = scores.softmax(-1).cumsum(-1)
+    # In (0, 1], so that a word of no probability is never drawn.
+    uniform = 1 - torch.rand_like(cumulative[..., :1])
+    thresholds = uniform * cumulative[..., -1:]  # the last sum is 1 only up to rounding
+    tokens = torch.searchsorted(cumulative, thresholds)[..., 0]
+    return tokens.clamp(max=scores.shape[-1] - 1)
 
 
 @torch.no_grad()
 def describe(model: Captioner, inputs: Tensor, beam: int = 3) -> list[str]:
-    """The captions of images or of ready features."""
+    """The captions of images (B, 3 or 6, H, W), or of their features."""
     with evaluating(model):
-        tokens = beam_search(model, model.encode(inputs.to(model.device)), beam)
-    return [model.vocabulary.decode(caption) for caption in tokens.tolist()]
+        memory = model.encode(inputs.to(model.device))
+        captions = beam_search(model, memory, beam)
+    return [model.vocabulary.decode(tokens) for tokens in captions.tolist()]

@@ -1,6 +1,7 @@
 """A frozen SigLIP, made fast. `transformers` has the same network, and takes seconds to import.
 
-On a processor with bfloat16 instructions the products are taken in bfloat16, and the sums between them in float32.
+On a processor with bfloat16 instructions the products are taken in bfloat16, and the sums between
+them in float32. A layer is known by the start of its weights' names, such as "head/mlp/fc1/".
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,11 +19,17 @@ from veilcap.support.devices import has_bfloat16
 from veilcap.support.hub import hub_folder
 from veilcap.support.progress import track
 
-LAYERS, HEADS, WIDTH, PATCH, CELLS, TOKENS = 12, 12, 768, 16, 196, 64
+LAYERS = 12
+HEADS = 12
+WIDTH = 768
+PATCH = 16  # the side of a cell, in pixels
+CELLS = 196  # in a picture of 224 × 224
+TOKENS = 64  # every text is padded to this length
 REPOSITORIES = {
     "siglip-base": "google/siglip-base-patch16-224",
     "siglip2-base": "google/siglip2-base-patch16-224",
 }
+_PAD_TOKENS = {"siglip-base": 1, "siglip2-base": 0}
 _EXACT = ContextVar("exact", default=False)
 
 
@@ -37,165 +44,191 @@ def exactly() -> Iterator[None]:
 
 
 class _Half(nn.Module):
-    """The layers that both halves are made of."""
+    """The layers that both the picture half and the text half are made of."""
 
-    blunt = (
-        False  # its gradient leaves out where attention goes, which is faster and transfers as well
-    )
+    # If set, gradients leave out where attention goes. That is faster, and transfers as well.
+    blunt = False
 
     def __init__(self, backbone: str, half: str) -> None:
         super().__init__()
-        path = hub_folder(REPOSITORIES[backbone], ["model.safetensors"]) / "model.safetensors"
-        tensors = load_file(path)  # mapped from the disk, so the other half is never read
-        names = {
-            name.partition(".")[2].replace(".", "/"): name
-            for name in tensors
-            if name.startswith(half)
-        }
-        self.weights = nn.ParameterDict(
-            {short: tensors[name] for short, name in names.items()}
-        ).requires_grad_(False)
-        self._packed: dict[tuple[str, ...], _Packed] = {}
+        folder = hub_folder(REPOSITORIES[backbone], ["model.safetensors"])
+        # The file is mapped from the disk, so the other half is never read.
+        tensors = load_file(folder / "model.safetensors")
+        weights = {}
+        for name, tensor in tensors.items():
+            if name.startswith(half):
+                # A parameter's name may not hold a dot.
+                short_name = name.removeprefix(f"{half}.").replace(".", "/")
+                weights[short_name] = tensor
+        self.weights = nn.ParameterDict(weights).requires_grad_(False)
+        self._packed: dict[tuple[str, ...], _PackedLinear] = {}
 
     def rounds(self) -> bool:
         """Whether it works in bfloat16, here and now."""
         return next(self.parameters()).is_cpu and has_bfloat16() and not _EXACT.get()
 
     def _layers(self, x: Tensor) -> Tensor:
-        for at in (f"encoder/layers/{number}/" for number in range(LAYERS)):
-            projected = self._linear(
-                self._norm(x, at + "layer_norm1/"), *(f"{at}self_attn/{p}_proj/" for p in "qkv")
-            )
-            x = x + self._linear(
-                _attend(*projected.chunk(3, 2), blunt=self.blunt), at + "self_attn/out_proj/"
-            )
-            x = x + self._feedforward(self._norm(x, at + "layer_norm2/"), at + "mlp/")
+        """The transformer's layers, on tokens (B, N, 768)."""
+        for number in range(LAYERS):
+            layer = f"encoder/layers/{number}/"
+            normed = self._norm(x, layer + "layer_norm1/")
+            x = x + self._self_attention(normed, layer + "self_attn/")
+            normed = self._norm(x, layer + "layer_norm2/")
+            x = x + self._feedforward(normed, layer + "mlp/")
         return x
 
+    def _self_attention(self, x: Tensor, name: str) -> Tensor:
+        projected = self._linear(x, name + "q_proj/", name + "k_proj/", name + "v_proj/")
+        queries, keys, values = projected.chunk(3, 2)
+        attended = _attend(queries, keys, values, self.blunt)
+        return self._linear(attended, name + "out_proj/")
+
     def _feedforward(self, x: Tensor, name: str) -> Tensor:
-        # SigLIP's GELU is tanh's approximation, which torch is slow at. The true one is nearer to it than bfloat16 is.
-        hidden = F.gelu(
-            self._linear(x, name + "fc1/"), approximate="none" if self.rounds() else "tanh"
-        )
+        # SigLIP's GELU is the approximation by tanh, which torch is slow at. The true GELU differs
+        # from it by less than bfloat16 rounds.
+        approximate = "none" if self.rounds() else "tanh"
+        hidden = F.gelu(self._linear(x, name + "fc1/"), approximate=approximate)
         return self._linear(hidden, name + "fc2/")
 
     def _norm(self, x: Tensor, name: str) -> Tensor:
-        return F.layer_norm(x, (WIDTH,), *self._pair(name), 1e-6)
+        weight, bias = self._weight_and_bias(name)
+        return F.layer_norm(x, (WIDTH,), weight, bias, eps=1e-6)
 
     def _linear(self, x: Tensor, *names: str) -> Tensor:
-        """These layers' outputs, side by side."""
+        """The outputs of these linear layers, side by side."""
         if not self.rounds():
-            return torch.cat([F.linear(x, *self._pair(name)) for name in names], 2)
+            outputs = [F.linear(x, *self._weight_and_bias(name)) for name in names]
+            return torch.cat(outputs, 2)
         if names not in self._packed:
-            self._packed[names] = _Packed(*zip(*map(self._pair, names), strict=True))
-        return _Product.apply(x.bfloat16(), self._packed[names])
+            weights, biases = zip(*map(self._weight_and_bias, names), strict=True)
+            self._packed[names] = _PackedLinear(weights, biases)
+        return _PackedProduct.apply(x.bfloat16(), self._packed[names])
 
-    def _pair(self, name: str) -> tuple[Tensor, Tensor]:
+    def _weight_and_bias(self, name: str) -> tuple[Tensor, Tensor]:
         return self.weights[name + "weight"], self.weights[name + "bias"]
 
 
 class Siglip(_Half):
-    """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): the pooled vector, then the cells."""
+    """Normalised pictures (B, 3, 224, 224) to (B, 1 + 196, 768): a pooled vector, then cells."""
 
     def __init__(self, backbone: str) -> None:
         super().__init__(backbone, "vision_model")
 
     def forward(self, pictures: Tensor) -> Tensor:
-        # One at a time, so that a photo's rounding, and with it the caption, never depends on the rest of its batch.
-        return torch.cat(
-            [self._read(part) for part in pictures.split(1 if self.rounds() else len(pictures))]
-        )
+        if not self.rounds():
+            return self._read(pictures)
+        # One at a time, so that a photo's rounding, and with it the caption, never depends on the
+        # rest of its batch.
+        return torch.cat([self._read(picture) for picture in pictures.split(1)])
 
     def _read(self, pictures: Tensor) -> Tensor:
-        weight, bias = self._pair("embeddings/patch_embedding/")
-        patches = (
-            F.pixel_unshuffle(pictures, PATCH).flatten(2).mT.contiguous()
-        )  # a convolution's gradient is slower
-        x = (
-            F.linear(patches, weight.flatten(1), bias)
-            + self.weights["embeddings/position_embedding/weight"]
-        )
-        cells = self._norm(self._layers(x), "post_layernorm/")
-        # The pooled vector: one learned query attends to the cells.
-        query = self._linear(self.weights["head/probe"], "head/attention/in_proj_")[
-            ..., :WIDTH
-        ].expand(len(x), -1, -1)
+        # The patch embedding is a convolution, but as a linear layer its gradient is faster.
+        weight, bias = self._weight_and_bias("embeddings/patch_embedding/")
+        patches = F.pixel_unshuffle(pictures, PATCH)  # (B, 3 · 16 · 16, 14, 14)
+        patches = patches.flatten(2).mT.contiguous()  # (B, 196, 3 · 16 · 16)
+        x = F.linear(patches, weight.flatten(1), bias)
+        x = x + self.weights["embeddings/position_embedding/weight"]
+        cells = self._norm(self._layers(x), "post_layernorm/")  # (B, 196, 768)
+        return torch.cat([self._pool(cells), cells], 1)
+
+    def _pool(self, cells: Tensor) -> Tensor:
+        """The pooled vector (B, 1, 768): one learned query attends to the cells."""
+        probe = self._linear(self.weights["head/probe"], "head/attention/in_proj_")
+        query = probe[..., :WIDTH].expand(len(cells), -1, -1)
         _, keys, values = self._linear(cells, "head/attention/in_proj_").chunk(3, 2)
-        x = self._linear(_attend(query, keys, values), "head/attention/out_proj/").float()
-        return torch.cat(
-            [x + self._feedforward(self._norm(x, "head/layernorm/"), "head/mlp/"), cells], 1
-        )
+        attended = _attend(query, keys, values)
+        x = self._linear(attended, "head/attention/out_proj/").float()
+        normed = self._norm(x, "head/layernorm/")
+        return x + self._feedforward(normed, "head/mlp/")
 
 
 class SiglipText(_Half):
-    """The other half, which puts a text near the pooled vectors of the pictures that it describes."""
+    """The other half, which puts a text near the pooled vectors of the pictures that it fits."""
 
     def __init__(self, backbone: str) -> None:
-        from tokenizers import Tokenizer
+        from tokenizers import Tokenizer  # which captioning does not need
 
         super().__init__(backbone, "text_model")
-        self.tokeniser = Tokenizer.from_file(
-            str(hub_folder(REPOSITORIES[backbone], ["tokenizer.json"]) / "tokenizer.json")
-        )
-        self.tokeniser.enable_padding(length=TOKENS, pad_id=int(backbone == "siglip-base"))
+        folder = hub_folder(REPOSITORIES[backbone], ["tokenizer.json"])
+        self.tokeniser = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokeniser.enable_padding(length=TOKENS, pad_id=_PAD_TOKENS[backbone])
         self.tokeniser.enable_truncation(TOKENS)
 
     @torch.no_grad()
     def vectors(self, texts: Sequence[str]) -> Tensor:
-        """(len(texts), 768), each of length 1."""
-        tokens = torch.tensor(
-            [each.ids for each in self.tokeniser.encode_batch([text.lower() for text in texts])]
-        )
-        parts = tokens.split(8)
-        return F.normalize(
-            torch.cat(
-                [self._read(part) for part in track(parts, "reading texts", len(parts))]
-            ).float()
-        )
+        """One vector of length 1 for each text: (len(texts), 768)."""
+        encodings = self.tokeniser.encode_batch([text.lower() for text in texts])
+        tokens = torch.tensor([encoding.ids for encoding in encodings])  # (len(texts), 64)
+        batches = tokens.split(8)
+        vectors = [self._read(batch) for batch in track(batches, "reading texts", len(batches))]
+        return F.normalize(torch.cat(vectors).float())
 
     def _read(self, tokens: Tensor) -> Tensor:
-        x = self.weights["embeddings/token_embedding/weight"][tokens]
-        x = self._layers(x + self.weights["embeddings/position_embedding/weight"])
-        return self._linear(self._norm(x[:, -1:], "final_layer_norm/"), "head/")[:, 0]
+        x = self.weights["embeddings/token_embedding/weight"][tokens]  # (B, 64, 768)
+        x = x + self.weights["embeddings/position_embedding/weight"]
+        x = self._layers(x)
+        last = self._norm(x[:, -1:], "final_layer_norm/")  # the last token stands for the text
+        return self._linear(last, "head/")[:, 0]
 
 
-def _attend(*queries_keys_values: Tensor, blunt: bool = False) -> Tensor:
-    q, k, v = (part.unflatten(2, (HEADS, -1)).transpose(1, 2) for part in queries_keys_values)
+def _attend(queries: Tensor, keys: Tensor, values: Tensor, blunt: bool = False) -> Tensor:
+    """Multi-head attention between projections (B, N, 768)."""
+    queries = _split_heads(queries)
+    keys = _split_heads(keys)
+    values = _split_heads(values)
     if blunt:
-        return ((q / q.shape[3] ** 0.5 @ k.mT).detach().softmax(3) @ v).transpose(1, 2).flatten(2)
-    return F.scaled_dot_product_attention(q, k, v).transpose(1, 2).flatten(2)
+        logits = queries / queries.shape[3] ** 0.5 @ keys.mT
+        heads = logits.detach().softmax(3) @ values
+    else:
+        heads = F.scaled_dot_product_attention(queries, keys, values)
+    return heads.transpose(1, 2).flatten(2)
 
 
-class _Packed:
-    """A linear layer in bfloat16, laid out once as oneDNN reads it. `F.linear` would do that at every call."""
+def _split_heads(x: Tensor) -> Tensor:
+    """(B, N, 768) to (B, 12, N, 64)."""
+    return x.unflatten(2, (HEADS, -1)).transpose(1, 2)
+
+
+class _PackedLinear:
+    """Linear layers side by side in bfloat16, laid out once as oneDNN reads them.
+
+    `F.linear` would lay them out anew at every call.
+    """
 
     def __init__(self, weights: tuple[Tensor, ...], biases: tuple[Tensor, ...]) -> None:
-        self.weights, self.bias = weights, torch.cat(biases).bfloat16()
+        self.weights = weights
+        self.bias = torch.cat(biases).bfloat16()
 
     @cached_property
-    def forward(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(
-            torch.cat([each.bfloat16() for each in self.weights]), CELLS
-        )
+    def weight(self) -> Tensor:
+        weight = torch.cat([part.bfloat16() for part in self.weights])
+        return torch.ops.mkldnn._reorder_linear_weight(weight, CELLS)
 
     @cached_property
-    def backward(self) -> Tensor:
-        return torch.ops.mkldnn._reorder_linear_weight(
-            torch.cat(self.weights).bfloat16().T.contiguous(), CELLS
-        )
+    def transposed_weight(self) -> Tensor:
+        """For the backward pass, so only an attack pays for it."""
+        weight = torch.cat(self.weights).bfloat16()
+        return torch.ops.mkldnn._reorder_linear_weight(weight.T.contiguous(), CELLS)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _Packed, (self.weights, (self.bias,))  # what oneDNN has laid out cannot be copied
+        # What oneDNN has laid out cannot be copied, so a copy starts from the plain weights.
+        return _PackedLinear, (self.weights, (self.bias,))
 
 
-class _Product(torch.autograd.Function):
+class _PackedProduct(torch.autograd.Function):
+    """Applies a `_PackedLinear`. Its weights are frozen, so only the input gets a gradient."""
+
     @staticmethod
-    def forward(context: Any, x: Tensor, layer: _Packed) -> Tensor:
+    def forward(context: Any, x: Tensor, layer: _PackedLinear) -> Tensor:
         context.layer = layer
-        return torch.ops.mkldnn._linear_pointwise(x, layer.forward, layer.bias, "none", [], "")
+        return _onednn_linear(x, layer.weight, layer.bias)
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor, None]:
-        return torch.ops.mkldnn._linear_pointwise(
-            gradients[0], context.layer.backward, None, "none", [], ""
-        ), None
+        (gradient,) = gradients
+        return _onednn_linear(gradient, context.layer.transposed_weight, None), None
+
+
+def _onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    # The last three arguments say that no activation follows.
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")

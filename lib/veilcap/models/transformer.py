@@ -1,8 +1,14 @@
-"""The transformer captioner: paper 1's (section 3.3), the object relation transformer, and our default."""
+"""The transformer captioner: paper 1's (section 3.2.3), the object relation transformer, and ours.
+
+Shapes: B photos, K captions (or beams) for each, T tokens, N cells of the grid, V words. A is the
+width of all attention heads together. The decoder works on rows (words, width), one for each token
+that is not padding, and pads them only for attention.
+"""
 
 import math
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from veilcap.data.vocabulary import PAD, Vocabulary
@@ -14,7 +20,10 @@ from veilcap.support.errors import UsageError
 
 
 class Residual(nn.Module):
-    """Add and norm. Paper 1 normalises the sum; normalising the input instead trains in fewer steps."""
+    """Add and norm, around a sublayer: `leave(x, sublayer(enter(x)))`.
+
+    Paper 1 normalises the sum. Normalising the input instead (`pre_norm`) trains in fewer steps.
+    """
 
     def __init__(self, width: int, settings: ModelSettings) -> None:
         super().__init__()
@@ -31,18 +40,21 @@ class Residual(nn.Module):
 
 
 class FeedForward(Residual):
+    """Two linear layers, on each position by itself."""
+
     def __init__(self, width: int, settings: ModelSettings) -> None:
         super().__init__(width, settings)
-        self.up, self.down = (
-            nn.Linear(width, settings.feedforward),
-            nn.Linear(settings.feedforward, width),
-        )
+        self.up = nn.Linear(width, settings.feedforward)
+        self.down = nn.Linear(settings.feedforward, width)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.leave(x, self.down(self.up(self.enter(x)).relu()))
+        hidden = self.up(self.enter(x)).relu()
+        return self.leave(x, self.down(hidden))
 
 
 class EncoderLayer(Residual):
+    """The cells attend to one another."""
+
     def __init__(self, width: int, settings: ModelSettings) -> None:
         super().__init__(width, settings)
         self.attention = Attention(width, width, settings.attention_width, settings.heads)
@@ -50,166 +62,200 @@ class EncoderLayer(Residual):
         self.feedforward = FeedForward(width, settings)
 
     def forward(self, x: Tensor, kept: Tensor | None = None) -> Tensor:
-        attend, entered = self.attention, self.enter(x)
+        """`x` is (B, N, width). If some cells were dropped, `kept` has the others' numbers."""
+        normed = self.enter(x)
         bias = None if self.geometry is None else self.geometry(kept)
-        return self.feedforward(
-            self.leave(
-                x, attend.output(attend(attend.query(entered), attend.key_value(entered), bias))
-            )
-        )
+        queries = self.attention.query(normed)  # (B, N, A)
+        keys_values = self.attention.key_value(normed)  # (B, N, 2A)
+        attended = self.attention(queries, keys_values, bias)  # (B, N, A)
+        x = self.leave(x, self.attention.output(attended))
+        return self.feedforward(x)
 
 
 class DecoderLayer(nn.Module):
+    """Each word attends to the words before it, and then to the photo's cells."""
+
     def __init__(self, memory_width: int, settings: ModelSettings) -> None:
         super().__init__()
-        width, sizes = settings.width, (settings.attention_width, settings.heads)
-        self.words, self.around_words = Attention(width, width, *sizes), Residual(width, settings)
-        self.cells, self.around_cells = (
-            Attention(width, memory_width, *sizes),
-            Residual(width, settings),
-        )
+        width = settings.width
+        self.words = Attention(width, width, settings.attention_width, settings.heads)
+        self.around_words = Residual(width, settings)
+        self.cells = Attention(width, memory_width, settings.attention_width, settings.heads)
+        self.around_cells = Residual(width, settings)
         self.feedforward = FeedForward(width, settings)
 
     def forward(
         self, x: Tensor, packing: Packing, cells: Tensor, past: Tensor | None = None
     ) -> tuple[Tensor, Tensor]:
-        """Takes rows (words, width), and the keys and values of the cells and of the `past` words (B, K, t, 2A)."""
-        entered = self.around_words.enter(x)
-        queries, pairs = (
-            packing.unpack(self.words.query(entered)),
-            packing.unpack(self.words.key_value(entered)),
-        )
-        if past is not None:
-            pairs = torch.cat([past.to(pairs.dtype), pairs], 2)
-        mixed = self.words(queries.flatten(0, 1), pairs.flatten(0, 1), causal=past is None)
-        x = self.around_words.leave(
-            x, self.words.output(packing.pack(mixed.reshape(queries.shape)))
-        )
+        """Rows (words, width) to new rows, and the keys and values of all words so far.
 
-        queries = packing.unpack(self.cells.query(self.around_cells.enter(x)))
-        mixed = self.cells(
-            queries.flatten(1, 2), cells
-        )  # a photo's captions share its keys and values
-        x = self.around_cells.leave(
-            x, self.cells.output(packing.pack(mixed.reshape(queries.shape)))
-        )
-        return self.feedforward(x), pairs
+        `cells` (B, N, 2A) holds the cells' keys and values. In decoding, `x` has only the latest
+        word, and `past` (B, K, t, 2A) holds the keys and values of the earlier ones.
+        """
+        # Self-attention, within each caption.
+        normed = self.around_words.enter(x)
+        queries = packing.unpack(self.words.query(normed))  # (B, K, T, A)
+        keys_values = packing.unpack(self.words.key_value(normed))  # (B, K, T, 2A)
+        if past is not None:
+            keys_values = torch.cat([past.to(keys_values.dtype), keys_values], 2)
+        causal = past is None  # the latest word has no later ones to hide
+        attended = self.words(queries.flatten(0, 1), keys_values.flatten(0, 1), causal=causal)
+        attended = packing.pack(attended.reshape(queries.shape))  # (words, A)
+        x = self.around_words.leave(x, self.words.output(attended))
+
+        # Cross-attention. A photo's captions share its cells, so they ask as one row of queries.
+        normed = self.around_cells.enter(x)
+        queries = packing.unpack(self.cells.query(normed))  # (B, K, T, A)
+        attended = self.cells(queries.flatten(1, 2), cells)  # (B, K · T, A)
+        attended = packing.pack(attended.reshape(queries.shape))  # (words, A)
+        x = self.around_cells.leave(x, self.cells.output(attended))
+
+        return self.feedforward(x), keys_values
 
 
 class Transformer(Captioner):
+    """A transformer encoder over the photo's cells, and a transformer decoder over the words."""
+
     def __init__(self, settings: ModelSettings, vocabulary: Vocabulary) -> None:
         super().__init__(settings, vocabulary)
-        features, summaries = self.encoder.width, self.encoder.summaries
-        if settings.geometric and summaries:
+        if settings.geometric and self.encoder.summaries:
             raise UsageError("geometric attention needs a grid and nothing else, as a ResNet gives")
-        memory = settings.encoder_width or features
-        self.narrow = nn.Sequential(
-            nn.LayerNorm(features, elementwise_affine=False), nn.Linear(features, memory)
-        )
-        if not settings.encoder_width:
-            self.narrow = nn.Sequential()
-        self.places = (
-            None
-            if settings.geometric
-            else nn.Parameter(0.02 * torch.randn(summaries + settings.grid**2, memory))
-        )
-        self.encoder_layers = nn.ModuleList(
-            EncoderLayer(memory, settings) for _ in range(settings.encoder_layers)
-        )
-        self.memory_norm = nn.LayerNorm(memory) if settings.pre_norm else nn.Identity()
+        feature_width = self.encoder.width
+        memory_width = settings.encoder_width or feature_width
+        width = settings.width
 
-        self.embedding = nn.Embedding(len(vocabulary), settings.width)
-        nn.init.normal_(self.embedding.weight, std=0.5 / math.sqrt(settings.width))
+        # The encoder.
+        norm = nn.LayerNorm(feature_width, elementwise_affine=False)
+        self.narrow = nn.Sequential(norm, nn.Linear(feature_width, memory_width))
+        if not settings.encoder_width:
+            # It is built even so: the first weights of all later layers depend on its random draws.
+            self.narrow = nn.Sequential()
+        self.places = None  # a learned vector for each place, unless attention knows the geometry
+        if not settings.geometric:
+            cells = self.encoder.summaries + settings.grid**2
+            self.places = nn.Parameter(0.02 * torch.randn(cells, memory_width))
+        self.encoder_layers = nn.ModuleList(
+            EncoderLayer(memory_width, settings) for _ in range(settings.encoder_layers)
+        )
+        self.memory_norm = nn.LayerNorm(memory_width) if settings.pre_norm else nn.Identity()
+
+        # The decoder.
+        self.embedding = nn.Embedding(len(vocabulary), width)
+        nn.init.normal_(self.embedding.weight, std=0.5 / math.sqrt(width))
         self.dropout = nn.Dropout(settings.dropout)
         self.decoder_layers = nn.ModuleList(
-            DecoderLayer(memory, settings) for _ in range(settings.decoder_layers)
+            DecoderLayer(memory_width, settings) for _ in range(settings.decoder_layers)
         )
-        self.output_norm = nn.LayerNorm(settings.width) if settings.pre_norm else nn.Identity()
-        self.output = (
-            None if settings.tied else nn.Linear(settings.width, len(vocabulary), bias=False)
-        )
+        self.output_norm = nn.LayerNorm(width) if settings.pre_norm else nn.Identity()
+        self.output = None if settings.tied else nn.Linear(width, len(vocabulary), bias=False)
         self.output_bias = nn.Parameter(torch.zeros(len(vocabulary)))
-        self.hints = WordHints(len(vocabulary), settings.width) if settings.word_hints else None
-        self.carried = (
-            features // memory if settings.word_hints else 0
-        )  # the memory's last rows: the pooled vector
+
+        # Word hints need SigLIP's pooled vector at every word. The memory is one tensor, so the
+        # vector is cut into rows of the memory's width, which travel behind the cells.
+        self.hints = None
+        self.pooled_rows = 0
+        if settings.word_hints:
+            self.hints = WordHints(len(vocabulary), width)
+            self.pooled_rows = feature_width // memory_width
 
     def project(self, features: Tensor) -> Tensor:
-        pooled, (features, kept) = features[:, 0], self.drop_cells(features)
-        x = self.narrow(features)
+        pooled = features[:, 0]  # (B, features), for the hints
+        features, kept = self.drop_cells(features)
+        x = self.narrow(features)  # (B, N, memory width)
         if self.places is not None:
-            x = x + (self.places if kept is None else nn.functional.embedding(kept, self.places))
+            places = self.places if kept is None else F.embedding(kept, self.places)
+            x = x + places
         x = self.dropout(x)
         for layer in self.encoder_layers:
             x = layer(x, kept)
         if self.hints is None:
             return self.memory_norm(x)
-        likeliest = (
-            self.hints(pooled).softmax(1) @ self.embedding.weight * self.settings.width
-        )  # as one more cell
+
+        # The embeddings of the words that SigLIP finds likeliest make one more cell.
+        probabilities = self.hints(pooled).softmax(1)  # (B, V)
+        likeliest = probabilities @ self.embedding.weight * self.settings.width
         cells = self.memory_norm(torch.cat([x, likeliest[:, None]], 1))
-        return torch.cat([cells, pooled.unflatten(1, (self.carried, -1))], 1)
+        return torch.cat([cells, pooled.unflatten(1, (self.pooled_rows, -1))], 1)
 
     def score(self, memory: Tensor, tokens: Tensor) -> Tensor:
-        return Packing(tokens != PAD).unpack(self.score_words(memory, tokens))
+        packing = Packing(tokens != PAD)
+        return packing.unpack(self.score_words(memory, tokens))
 
     def score_words(self, memory: Tensor, tokens: Tensor) -> Tensor:
         packing = Packing(tokens != PAD)
-        x = self.dropout(packing.pack(self._embed(shifted(tokens), 0)))
-        for layer, cells in zip(self.decoder_layers, self._cells(memory), strict=True):
+        x = self._embed(shifted(tokens), first_position=0)  # (B, K, T, width)
+        x = self.dropout(packing.pack(x))  # (words, width)
+        for layer, cells in zip(self.decoder_layers, self._cell_keys_values(memory), strict=True):
             x, _ = layer(x, packing, cells)
-        return self._predict(x, packing, self._hints(memory))
+        return self._predict(x, packing, self._word_hints(memory))
 
     def start(self, memory: Tensor, beams: int) -> Cache:
-        nothing = memory.new_zeros(len(memory), beams, 0, 2 * self.settings.attention_width)
-        # Each step reads all the cells, head by head, and does so twice as fast if they lie in that order.
-        cells = [by_head(pairs, self.settings.heads).contiguous() for pairs in self._cells(memory)]
-        return Cache([*cells, self._hints(memory)], [nothing] * len(self.decoder_layers))
+        """Each layer's keys and values: a photo has its cells', and a beam its words'.
+
+        A photo's last tensor is its word hints.
+        """
+        photos = []
+        for keys_values in self._cell_keys_values(memory):
+            # Each step reads all cells head by head, and is twice as fast if they lie that way.
+            photos.append(by_head(keys_values, self.settings.heads).contiguous())
+        photos.append(self._word_hints(memory))
+        no_words = memory.new_zeros(len(memory), beams, 0, 2 * self.settings.attention_width)
+        return Cache(photos, [no_words] * len(self.decoder_layers))
 
     def step(self, tokens: Tensor, cache: Cache) -> Tensor:
-        packing = Packing(torch.ones(*tokens.shape, 1, dtype=torch.bool))
-        x = packing.pack(self._embed(tokens[..., None], cache.position))
+        latest = tokens[..., None]  # (B, K, 1)
+        packing = Packing(torch.ones(latest.shape, dtype=torch.bool))
+        x = packing.pack(self._embed(latest, cache.position))  # (B · K, width)
+        *cells, hints = cache.photos
         for index, layer in enumerate(self.decoder_layers):
-            x, cache.beams[index] = layer(x, packing, cache.photos[index], cache.beams[index])
+            x, keys_values = layer(x, packing, cells[index], past=cache.beams[index])
+            cache.beams[index] = keys_values
         cache.position += 1
-        return self._predict(x, packing, cache.photos[-1]).unflatten(0, tokens.shape)
+        return self._predict(x, packing, hints).unflatten(0, tokens.shape)
 
     def attention_maps(self, memory: Tensor, tokens: Tensor) -> Tensor:
         """Where the last layer looks while it chooses each token: (B, K, T, grid, grid)."""
-        attention, seen = self.decoder_layers[-1].get_submodule("cells"), []
-        assert isinstance(attention, Attention)
-        with attention.register_forward_pre_hook(
-            lambda _, inputs: seen.append(attention.weights(*inputs))
-        ):
-            self.score_words(memory, tokens)
-        return (
-            seen[0]
-            .narrow(-1, self.encoder.summaries, self.settings.grid**2)
-            .reshape(*tokens.shape, self.settings.grid, -1)
-        )
+        recorded = []
 
-    def _cells(self, memory: Tensor) -> list[Tensor]:
-        cells = memory[:, : memory.shape[1] - self.carried]
+        def record(attention: Attention, inputs: tuple[Tensor, Tensor]) -> None:
+            recorded.append(attention.weights(*inputs))
+
+        last_attention = self.decoder_layers[-1].get_submodule("cells")
+        with last_attention.register_forward_pre_hook(record):
+            self.score_words(memory, tokens)
+        (weights,) = recorded  # (B, K · T, N)
+        grid = self.settings.grid
+        on_grid = weights.narrow(-1, self.encoder.summaries, grid**2)
+        return on_grid.reshape(*tokens.shape, grid, grid)
+
+    def _cell_keys_values(self, memory: Tensor) -> list[Tensor]:
+        """The cells' keys and values (B, N, 2A), for each decoder layer."""
+        cells = memory[:, : memory.shape[1] - self.pooled_rows]
         return [layer.get_submodule("cells.key_value")(cells) for layer in self.decoder_layers]
 
-    def _hints(self, memory: Tensor) -> Tensor:
-        return self.hints(memory[:, -self.carried :].flatten(1)) if self.hints else memory[:, 0, :0]
+    def _word_hints(self, memory: Tensor) -> Tensor:
+        """How well each word suits each photo: (B, V), or (B, 0) in a model without hints."""
+        if self.hints is None:
+            return memory[:, 0, :0]
+        pooled = memory[:, -self.pooled_rows :].flatten(1)  # (B, 768)
+        return self.hints(pooled)
 
-    def _embed(self, tokens: Tensor, first: int) -> Tensor:
-        positions = torch.arange(first, first + tokens.shape[-1], device=tokens.device)
-        return self.embedding(tokens) * math.sqrt(self.settings.width) + sinusoids(
-            positions, self.settings.width
-        )
+    def _embed(self, tokens: Tensor, first_position: int) -> Tensor:
+        """Tokens (B, K, T) to their embeddings plus their positions' sinusoids."""
+        width = self.settings.width
+        end = first_position + tokens.shape[-1]
+        positions = torch.arange(first_position, end, device=tokens.device)
+        words = self.embedding(tokens) * math.sqrt(width)
+        return words + sinusoids(positions, width)
 
     def _predict(self, x: Tensor, packing: Packing, hints: Tensor) -> Tensor:
-        x, weight = (
-            self.output_norm(x),
-            (self.embedding if self.output is None else self.output).weight,
-        )
-        logits = nn.functional.linear(x, weight, self.output_bias)
-        if self.hints:
-            photos = packing.pack(
-                torch.arange(len(hints), device=x.device)[:, None, None].expand(packing.shape)
-            )
-            logits = logits.addcmul(self.hints.gate(x), hints.index_select(0, photos))
+        """Rows (words, width) to the next word's log-probabilities (words, V)."""
+        x = self.output_norm(x)
+        weight = self.embedding.weight if self.output is None else self.output.weight
+        logits = F.linear(x, weight, self.output_bias)
+        if self.hints is not None:
+            # Each row adds its own photo's hints, as far as its gate is open.
+            photos = torch.arange(len(hints), device=x.device)
+            photo_of_row = packing.pack(photos[:, None, None].expand(packing.shape))  # (words,)
+            logits = logits.addcmul(self.hints.gate(x), hints.index_select(0, photo_of_row))
         return logits.float().log_softmax(-1)
