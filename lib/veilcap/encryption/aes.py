@@ -1,11 +1,12 @@
-"""AES-256-GCM on pixels: the ciphertext has the plaintext's shape, so it can stand in the picture."""
+"""AES-256-GCM on pixels. The ciphertext has the plaintext's shape, so it can stand in a picture."""
 
 import numpy as np
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-KEY_BYTES, TAG_BYTES = 32, 16
+KEY_BYTES = 32
+TAG_BYTES = 16
 ZERO_NONCE = bytes(12)
 
 
@@ -14,18 +15,20 @@ def encrypt(pixels: np.ndarray, key: bytes, context: bytes = b"") -> tuple[np.nd
 
     The nonce is fixed, so a key may be used only once: derive one for each call.
     """
+    # An array over a bytearray can be written to, and one over bytes cannot.
     sealed = bytearray(AESGCM(key).encrypt(ZERO_NONCE, pixels.tobytes(), context))
-    return np.frombuffer(sealed, np.uint8, pixels.size).reshape(pixels.shape), bytes(
-        sealed[-TAG_BYTES:]
-    )
+    noise = np.frombuffer(sealed, np.uint8, count=pixels.size).reshape(pixels.shape)
+    tag = bytes(sealed[-TAG_BYTES:])
+    return noise, tag
 
 
 def decrypt(noise: np.ndarray, tag: bytes, key: bytes, context: bytes = b"") -> np.ndarray:
-    """The inverse of `encrypt`. It raises `InvalidTag` if the noise, the tag or the context has changed."""
+    """The inverse of `encrypt`. Raises `InvalidTag` if the noise, tag or context has changed."""
     plain = AESGCM(key).decrypt(ZERO_NONCE, noise.tobytes() + tag, context)
     return np.frombuffer(bytearray(plain), np.uint8).reshape(noise.shape)
 
 
 def derive(secret: bytes, salt: bytes, label: str) -> bytes:
     """32 bytes for one purpose: HKDF-SHA-256 with the info `veilcap/v1/<label>`."""
-    return HKDF(SHA256(), KEY_BYTES, salt, f"veilcap/v1/{label}".encode()).derive(secret)
+    info = f"veilcap/v1/{label}".encode()
+    return HKDF(SHA256(), KEY_BYTES, salt, info).derive(secret)

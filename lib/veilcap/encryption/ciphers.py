@@ -1,8 +1,10 @@
 """The ciphers and masks that the studies compare, as functions of (image, boxes, key, nonce).
 
-An image is a tensor (3, H, W) in [0, 1] on any device, and the boxes lie inside it; one box over all of it encrypts the
-whole image. The key is a run's 32 bytes, and the nonce is 12 bytes that differ from photo to photo. The result has the
-image's shape, and is complex for DRPE. Users' photos do not come this way: see the protected-photo format.
+An image is a tensor (3, H, W) in [0, 1] on any device, and the boxes lie inside it. One box over
+all of it encrypts the whole image. The key is a run's 32 bytes, and the nonce is 12 bytes that
+differ from photo to photo. The result has the image's shape, and is complex for DRPE.
+
+Users' photos do not come this way: `veilcap.protection` has the code for them.
 """
 
 import functools
@@ -11,6 +13,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from cryptography.hazmat.primitives import ciphers, padding
 from torch import Tensor
 
@@ -20,9 +23,12 @@ from veilcap.regions.boxes import Box, union
 from veilcap.support.devices import beside
 
 Cipher = Callable[[Tensor, Sequence[Box], bytes, bytes], Tensor]
+GREY = 128 / 255
+_PADDING = padding.PKCS7(128)  # to AES's blocks of 128 bits
 
 
 def clear(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
+    """No cipher at all, to compare the others with."""
     return image
 
 
@@ -32,55 +38,67 @@ def black(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tens
 
 
 def grey(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
-    return image.masked_fill(_inside(image, boxes), 128 / 255)
+    """Flat grey, which is about the mean of AES's noise."""
+    return image.masked_fill(_inside(image, boxes), GREY)
 
 
 def drpe_reused(
     image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, undo: bool = False
 ) -> Tensor:
     """Paper 1's DRPE: one pair of masks for every photo and channel, cropped at each box."""
-    masks = _reused_masks(key, image.shape[1], image.shape[2], image.device)
-    return _box_by_box(image, boxes, [masks[:, *box.slices] for box in boxes], undo)
+    _, height, width = image.shape
+    pair = _reused_masks(key, height, width, image.device)  # (2, H, W)
+    masks = [pair[:, *box.slices] for box in boxes]
+    return _drpe_box_by_box(image, boxes, masks, undo)
 
 
 def drpe_fresh(
     image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes, undo: bool = False
 ) -> Tensor:
     """DRPE with new masks for each photo, box and channel."""
-    key = derive(key, nonce, "study/drpe")
-    masks = [drpe.phase_masks(key, (3, box.h, box.w), index) for index, box in enumerate(boxes)]
-    return _box_by_box(image, boxes, [beside(image, pair) for pair in masks], undo)
+    photo_key = derive(key, nonce, "study/drpe")
+    masks = []
+    for index, box in enumerate(boxes):
+        pair = drpe.phase_masks(photo_key, (3, box.h, box.w), index)  # (2, 3, h, w)
+        masks.append(beside(image, pair))
+    return _drpe_box_by_box(image, boxes, masks, undo)
 
 
 def aes_cbc(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
-    return encrypt_cbc(image, boxes, key, nonce)[0]
+    """Paper 1's AES, as far as it fits into the picture."""
+    encrypted, _ = encrypt_cbc(image, boxes, key, nonce)
+    return encrypted
 
 
 def aes_gcm(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
     """The noise that `protect` writes by default."""
-    noise, _ = aes.encrypt(_read(image, boxes), derive(key, nonce, "study/aes-gcm"))
-    return _write(image, boxes, noise.tobytes())
+    photo_key = derive(key, nonce, "study/aes-gcm")
+    noise, _ = aes.encrypt(_read_regions(image, boxes), photo_key)
+    return _write_regions(image, boxes, noise.tobytes())
 
 
 def aes_shrunk(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
-    """AES's noise as it looks once a large photo has been shrunk 1.5 to 24 times, which averages it toward grey."""
-    times = 1.5 * 16 ** (nonce[0] / 255)
-    return torch.lerp(grey(image, boxes, key, nonce), aes_gcm(image, boxes, key, nonce), 1 / times)
+    """AES's noise as it looks once a large photo has been shrunk, which averages it toward grey."""
+    shrinkage = 1.5 * 16 ** (nonce[0] / 255)  # from 1.5 to 24 times
+    flat = grey(image, boxes, key, nonce)
+    noisy = aes_gcm(image, boxes, key, nonce)
+    # The mean of n × n random values strays 1 / n as far as one of them does.
+    return torch.lerp(flat, noisy, 1 / shrinkage)
 
 
 def grey_cells(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) -> Tensor:
-    """Light and dark cells, as a region that is to survive JPEG looks once shrunk: from 1/4 to 4 pixels wide."""
-    width, swing = 16 ** (nonce[0] / 255) / 4, (32 + nonce[1] / 4) / 255
-    lots = np.random.default_rng(list(derive(key, nonce, "study/grey-cells")))
-    signs = lots.choice(
-        np.array([-1, 1], np.float32), [1, *(math.ceil(side / width) for side in image.shape[1:])]
-    )
-    cells = torch.nn.functional.adaptive_avg_pool2d(
-        torch.from_numpy(signs), (image.shape[1], image.shape[2])
-    )
-    return torch.where(
-        _inside(image, boxes), 128 / 255 + swing * beside(image, cells.numpy()), image
-    )
+    """Light and dark cells, as a region that is to survive JPEG looks once it has been shrunk."""
+    _, height, width = image.shape
+    cell_side = 16 ** (nonce[0] / 255) / 4  # from 1/4 to 4 pixels
+    contrast = (32 + nonce[1] / 4) / 255  # from 32 to 96 grey levels
+    rows = math.ceil(height / cell_side)
+    columns = math.ceil(width / cell_side)
+
+    rng = np.random.default_rng(list(derive(key, nonce, "study/grey-cells")))
+    signs = rng.choice(np.array([-1, 1], np.float32), (1, rows, columns))
+    cells = F.adaptive_avg_pool2d(torch.from_numpy(signs), (height, width))  # (1, H, W)
+    pattern = GREY + contrast * beside(image, cells.numpy())
+    return torch.where(_inside(image, boxes), pattern, image)
 
 
 CIPHERS: dict[str, Cipher] = {
@@ -99,67 +117,88 @@ CIPHERS: dict[str, Cipher] = {
 def encrypt_cbc(
     image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes
 ) -> tuple[Tensor, bytes]:
-    """AES-256-CBC as in paper 1. Padding makes the ciphertext longer than the regions; the overflow is returned too."""
-    plain, padder, encryptor = (
-        _read(image, boxes).tobytes(),
-        padding.PKCS7(128).padder(),
-        _cbc(key, nonce).encryptor(),
-    )
-    noise = encryptor.update(padder.update(plain) + padder.finalize()) + encryptor.finalize()
-    return _write(image, boxes, noise[: len(plain)]), noise[len(plain) :]
+    """AES-256-CBC as in paper 1.
+
+    Padding makes the ciphertext longer than the regions, so the overflow is returned too.
+    """
+    plain = _read_regions(image, boxes).tobytes()
+    padder = _PADDING.padder()
+    padded = padder.update(plain) + padder.finalize()
+    encryptor = _cbc(key, nonce).encryptor()
+    ciphertext = encryptor.update(padded) + encryptor.finalize()
+    noise = ciphertext[: len(plain)]
+    overflow = ciphertext[len(plain) :]
+    return _write_regions(image, boxes, noise), overflow
 
 
 def decrypt_cbc(
     image: Tensor, overflow: bytes, boxes: Sequence[Box], key: bytes, nonce: bytes
 ) -> Tensor:
-    unpadder, decryptor = padding.PKCS7(128).unpadder(), _cbc(key, nonce).decryptor()
-    plain = decryptor.update(_read(image, boxes).tobytes() + overflow) + decryptor.finalize()
-    return _write(image, boxes, unpadder.update(plain) + unpadder.finalize())
+    """The inverse of `encrypt_cbc`."""
+    ciphertext = _read_regions(image, boxes).tobytes() + overflow
+    decryptor = _cbc(key, nonce).decryptor()
+    padded = decryptor.update(ciphertext) + decryptor.finalize()
+    unpadder = _PADDING.unpadder()
+    plain = unpadder.update(padded) + unpadder.finalize()
+    return _write_regions(image, boxes, plain)
 
 
 def as_channels(image: Tensor) -> Tensor:
     """A cipher's result as an encoder's six channels: the real picture, then the imaginary one.
 
-    Wherever the result has no imaginary part, which is outside DRPE's regions, both pictures show the photo.
+    Outside DRPE's regions the result has no imaginary part, and both pictures show the photo.
     """
     if not image.is_complex():
         return torch.cat([image, image])
-    return torch.cat([image.real, torch.where(image.imag.ne(0).any(0), image.imag, image.real)])
+    is_encrypted = image.imag.ne(0).any(0)  # (H, W)
+    imaginary = torch.where(is_encrypted, image.imag, image.real)
+    return torch.cat([image.real, imaginary])
 
 
-def _box_by_box(image: Tensor, boxes: Sequence[Box], masks: list[Tensor], undo: bool) -> Tensor:
-    """Where boxes overlap, the later one encrypts the earlier one's output, so undoing runs backwards."""
-    result, steps = image.to(torch.complex64, copy=True), list(zip(boxes, masks, strict=True))
-    for box, pair in reversed(steps) if undo else steps:
-        result[:, *box.slices] = (drpe.invert if undo else drpe.encrypt)(
-            result[:, *box.slices], pair, torch.fft
-        )
+def _drpe_box_by_box(
+    image: Tensor, boxes: Sequence[Box], masks: list[Tensor], undo: bool
+) -> Tensor:
+    """Encrypt each box with its own pair of masks, or undo that."""
+    steps = list(zip(boxes, masks, strict=True))
+    transform = drpe.encrypt
+    if undo:
+        # Where boxes overlap, the later one has encrypted the earlier one's output.
+        steps.reverse()
+        transform = drpe.invert
+    result = image.to(torch.complex64, copy=True)
+    for box, pair in steps:
+        result[:, *box.slices] = transform(result[:, *box.slices], pair, torch.fft)
     return result.real if undo else result
 
 
 @functools.lru_cache(maxsize=4)
 def _reused_masks(key: bytes, height: int, width: int, device: torch.device) -> Tensor:
-    return torch.from_numpy(drpe.phase_masks(derive(key, b"", "study/drpe"), (height, width))).to(
-        device
-    )
+    run_key = derive(key, b"", "study/drpe")
+    pair = drpe.phase_masks(run_key, (height, width))
+    return torch.from_numpy(pair).to(device)
 
 
 def _cbc(key: bytes, nonce: bytes) -> ciphers.Cipher:
-    vector = derive(key, nonce, "study/aes-cbc/iv")[:16]
-    return ciphers.Cipher(
-        ciphers.algorithms.AES(derive(key, b"", "study/aes-cbc")), ciphers.modes.CBC(vector)
-    )
+    """One key serves the whole run, and each photo has its own initialisation vector."""
+    run_key = derive(key, b"", "study/aes-cbc")
+    iv = derive(key, nonce, "study/aes-cbc/iv")[:16]
+    return ciphers.Cipher(ciphers.algorithms.AES(run_key), ciphers.modes.CBC(iv))
 
 
 def _inside(image: Tensor, boxes: Sequence[Box]) -> Tensor:
-    return beside(image, union(boxes, image.shape[2], image.shape[1]))
+    """Which pixels (H, W) lie in any of the boxes."""
+    _, height, width = image.shape
+    return beside(image, union(boxes, width, height))
 
 
-def _read(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
+def _read_regions(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
+    """The pixels in the boxes, as uint8 (3, pixels)."""
     image = image.cpu()
-    return (image[:, _inside(image, boxes)] * 255).round().byte().numpy()
+    values = image[:, _inside(image, boxes)]
+    return (values * 255).round().byte().numpy()
 
 
-def _write(image: Tensor, boxes: Sequence[Box], values: bytes) -> Tensor:
-    levels = beside(image, np.frombuffer(values, np.uint8).astype(np.float32))
-    return image.masked_scatter(_inside(image, boxes), levels / 255)
+def _write_regions(image: Tensor, boxes: Sequence[Box], values: bytes) -> Tensor:
+    """A copy of the image with these bytes in the boxes, in the order of `_read_regions`."""
+    levels = np.frombuffer(values, np.uint8).astype(np.float32)
+    return image.masked_scatter(_inside(image, boxes), beside(image, levels) / 255)
