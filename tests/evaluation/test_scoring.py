@@ -45,7 +45,7 @@ def plain(photos, seed=0):
 
 @pytest.fixture
 def quick_meteor(tmp_path, monkeypatch):
-    """The real METEOR with a table of one paraphrase, since its own takes most of the time to load."""
+    """The real METEOR with a table of one paraphrase, since its own is slow to load."""
     table, popen = tmp_path / "paraphrases.gz", subprocess.Popen
     table.write_bytes(gzip.compress(b"0.5\nkitty\nred\n"))
     for module in (subprocess, java):
