@@ -12,10 +12,14 @@ pytestmark = pytest.mark.filterwarnings("error")
 BOTH = ["a wet dog", "a dog runs"]
 SAVED = {
     "numbered": "image,caption,caption2\na.jpg,a wet dog,a dog runs",
-    "numbered from 0, one blank": "image,caption_0,caption_1,Caption #2\na.jpg,a wet dog,,a dog runs",
+    "numbered from 0, one blank": (
+        "image,caption_0,caption_1,Caption #2\na.jpg,a wet dog,,a dog runs"
+    ),
     "numbered in a language": "image,caption_en_1,caption_en_2\na.jpg,a wet dog,a dog runs",
     "beside a comment": "image,comment,caption\na.jpg,seen,a wet dog\na.jpg,seen,a dog runs",
-    "beside its number": "image_name|caption_number|caption_text\na.jpg|0|a wet dog\na.jpg|1|a dog runs",
+    "beside its number": (
+        "image_name|caption_number|caption_text\na.jpg|0|a wet dog\na.jpg|1|a dog runs"
+    ),
     "spaced": "image, caption, notes\na.jpg, a wet dog, seen\na.jpg, a dog runs, seen",
     "pandas' list": """,image,captions\n0,a.jpg,"['a wet dog', 'a dog runs']\"""",
     "NumPy's list": "image,captions\na.jpg,['a wet dog' 'a dog runs']",
@@ -28,7 +32,9 @@ SAVED = {
     "tokens": {"a.jpg": [["<sos>", "a", "wet", "dog", "<eos>"], ["a", "dog", "runs"]]},
     "one list of tokens": [{"image": "a.jpg", "caption": text.split()} for text in BOTH],
     "marks before a stop": {"a.jpg": ["<startseq> a wet dog <end> .", "a dog runs<|im_end|>"]},
-    "beside a confidence": "image,caption_conf,caption_date,text\na.jpg,0.9,2020,a wet dog\na.jpg,0.8,2021,a dog runs",
+    "beside a confidence": (
+        "image,caption_conf,caption_date,text\na.jpg,0.9,2020,a wet dog\na.jpg,0.8,2021,a dog runs"
+    ),
     "neuraltalk2": [{"file_path": "a.jpg", "id": 7, "captions": BOTH}],
     "Karpathy's tokens": {
         "images": [{"filename": "a.jpg", "sentences": [{"tokens": text.split()} for text in BOTH]}]

@@ -18,6 +18,8 @@ class Example:
 
 @dataclass(frozen=True)
 class Corpus:
+    """A model learns from `train`, choices are made on `dev`, and `test` only reports."""
+
     name: str
     train: tuple[Example, ...]
     dev: tuple[Example, ...]
@@ -29,10 +31,12 @@ class Corpus:
 
     @cached_property
     def fingerprint(self) -> str:
-        """A digest of the splits, the captions and the photos' bytes. It does not depend on where they are kept."""
+        """A digest of the splits, the captions and the photos' bytes, wherever they are kept."""
         digest = hashlib.sha256()
         for split, examples in self.splits.items():
             for example in examples:
-                digest.update(json.dumps([split, example.name, example.captions]).encode())
-                digest.update(hashlib.sha256(example.path.read_bytes()).digest())
+                entry = json.dumps([split, example.name, example.captions])
+                photo = hashlib.sha256(example.path.read_bytes())
+                digest.update(entry.encode())
+                digest.update(photo.digest())
         return digest.hexdigest()[:16]

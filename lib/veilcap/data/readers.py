@@ -1,246 +1,257 @@
 """Recognising a corpus on the disk: its caption files, its photos and its splits."""
 
-import hashlib
 import re
 import warnings
 from collections import defaultdict
 from collections.abc import Sequence
 from glob import iglob
 from pathlib import Path, PureWindowsPath
+from typing import NamedTuple
 
-from veilcap.data.caption_files import NAMES, Caption, read_captions
+from veilcap.data.caption_fields import NAMES
+from veilcap.data.caption_files import Caption, read_captions
 from veilcap.data.corpus import Corpus, Example
+from veilcap.data.splits import SPLITS, completed, flickr8k_lists, stated_splits
 from veilcap.data.vocabulary import check_spacing
 from veilcap.photos import SUFFIXES
 from veilcap.support.errors import VeilcapError, VeilcapWarning
 from veilcap.support.files import folded
 from veilcap.support.progress import log
-from veilcap.support.text_files import read_text
 
-LAYOUTS, SPLITS = NAMES["files"], NAMES["splits"]
-_COCO = re.compile(r"captions_(train|val)\d{4}\.json")
+LAYOUTS = NAMES["files"]  # patterns of caption files' names, each with the corpus that it means
+DEPTH = 3  # the most folders between a corpus's own and its files
+_COCO_FILE = re.compile(r"captions_(train|val)\d{4}\.json")
+_FLICKR8K_PHOTO = re.compile(r"\d+_[0-9a-f]{10}\.jpg(\.1)?")
+_FLICKR30K_PHOTO = re.compile(r"\d+\.jpg")
+
+
+class _Candidate(NamedTuple):
+    """A file that may hold the captions. Sorted, the likeliest comes first."""
+
+    is_unlikely: bool  # only its suffix fits, or it is another corpus's than the wanted one
+    depth: int
+    rank: int  # in LAYOUTS
+    corpus: str  # the published corpus that its name means, if any
+    path: Path
 
 
 def load_corpus(path: str | Path, name: str | None = None) -> Corpus:
-    """Read the corpus in a folder, or the one that a caption file describes. Each split is sorted by name.
+    """Read the corpus in a folder, or the one that a caption file describes.
 
-    With `name`, the corpus must be that one, and `path` may also be the folder above it.
+    Each split is sorted by name. With `name`, the corpus must be that one, and `path` may also be
+    the folder above it.
     """
     path = Path(path).expanduser()
     if name and (path / name).is_dir():
         path = path / name
-    root, files = _survey(path)
-    source, captions, found = _captions(path, files, name)
-    found = found or root.resolve().name
+    root = _corpus_folder(path)
+    files = _visible_files(root)
+
+    source, captions, published = _find_captions(path, files, name)
+    found = published or root.resolve().name
     if name and found != name:
         raise VeilcapError(f"{path}: holds the corpus {found!r}, not {name!r}")
-    splits = _stated(source, (found == "flickr8k" and _listed(files)) or captions)
-    examples = _examples(source, files, captions, splits)
-    splits = _complete(
-        source, {example.name: splits.get(example.name, "") for example in examples}, found
-    )
-    if empty := [split for split in SPLITS if split not in splits.values()]:
-        warnings.warn(
-            f"{source}: has no photos for {' or '.join(empty)}", VeilcapWarning, stacklevel=2
-        )
+
+    listed = flickr8k_lists(files) if found == "flickr8k" else []
+    stated = stated_splits(source, listed or captions)
+    examples = _examples(source, files, captions, stated)
+    splits = {example.name: stated.get(example.name, "") for example in examples}
+    splits = completed(source, splits, found)
+
+    by_split = {}
+    for split in SPLITS:
+        by_split[split] = tuple(each for each in examples if splits[each.name] == split)
+    empty = " or ".join(split for split in SPLITS if not by_split[split])
+    if empty:
+        warnings.warn(f"{source}: has no photos for {empty}", VeilcapWarning, stacklevel=2)
     check_spacing(caption.text for caption in captions)
-    return Corpus(
-        found, *(tuple(each for each in examples if splits[each.name] == split) for split in SPLITS)
-    )
+    return Corpus(found, **by_split)
 
 
 def folder_captions(folder: Path) -> list[Caption]:
     """Every caption of the corpus in a folder. Its photos need not be there."""
-    return _captions(folder, _survey(folder)[1])[1]
+    files = _visible_files(_corpus_folder(folder))
+    _, captions, _ = _find_captions(folder, files)
+    return captions
 
 
-def _survey(path: Path) -> tuple[Path, list[Path]]:
-    """The corpus's folder and what is visible in it, up to three folders deep and the shallowest first."""
+def _corpus_folder(path: Path) -> Path:
+    """The folder that holds the photos, given that folder or a caption file."""
     if not path.exists():
         raise VeilcapError(f"{path}: no such file or folder")
-    root = path if path.is_dir() else path.absolute().parent
-    if path.is_file() and root.name.lower() in ("annotations", "flickr8k_text"):
-        root = root.parent
-    levels = (sorted(iglob("*/" * depth + "*.*", root_dir=root)) for depth in range(4))  # noqa: PTH207
-    return root, [root / name for level in levels for name in level if "__MACOSX" not in name]
+    if path.is_dir():
+        return path
+    folder = path.absolute().parent
+    if folder.name.lower() in ("annotations", "flickr8k_text"):  # which lie beside the photos'
+        return folder.parent
+    return folder
 
 
-def _captions(
+def _visible_files(root: Path) -> list[Path]:
+    """What is in the folder and not hidden, the shallowest first."""
+    files = []
+    for depth in range(DEPTH + 1):
+        # Unlike `Path.glob`, this passes over hidden files and folders.
+        names = iglob("*/" * depth + "*.*", root_dir=root)  # noqa: PTH207
+        files += [root / name for name in sorted(names) if "__MACOSX" not in name]
+    return files
+
+
+def _find_captions(
     path: Path, files: Sequence[Path], wanted: str | None = None
 ) -> tuple[Path, list[Caption], str]:
-    """The likeliest caption file, the captions, and the published corpus that they belong to, if any."""
-    found = []
-    for file in (
-        [path] if path.is_file() else (file for file in files if file.suffix not in SUFFIXES)
-    ):
-        for rank, (pattern, name) in enumerate((*LAYOUTS, (".*", "")) if file == path else LAYOUTS):
-            if re.fullmatch(pattern, file.name.lower()) and file.is_file():
-                unlikely = pattern.startswith(".*") or bool(wanted and name and name != wanted)
-                found.append(((unlikely, len(file.parts)), rank, name, file))
-                break
-    if not found:
+    """The likeliest caption file, the captions, and the published corpus that they are, if any."""
+    candidates = _candidates(path, files, wanted)
+    if not candidates:
         raise VeilcapError(
             f"{path}: no captions found; expected Flickr8k, Flickr30k, MSCOCO, or a captions.csv"
         )
-    nearest, best, corpus, first = min(found)
-    # Karpathy's files come three to a folder, and only the photos could say which of them is meant.
-    rivals = [
-        f
-        for at, rank, name, f in found
-        if at == nearest and (rank == best or name not in ("", corpus))
-    ]
-    if len(rivals) > 1 and not all(
-        _COCO.fullmatch(f.name.lower()) and f.parent == first.parent for f in rivals
-    ):
-        listed = ", ".join(str(file.relative_to(path)) for file in rivals[:4])
+    best = min(candidates)
+    chosen = [candidate.path for candidate in candidates if _is_as_likely(candidate, best)]
+    if len(chosen) > 1 and not _are_coco_halves(chosen):
+        listed = ", ".join(str(file.relative_to(path)) for file in chosen[:4])
         raise VeilcapError(
             f"{path}: several files could hold the captions ({listed}); give the path of one"
         )
+
     captions = []
-    for file in rivals:
-        coco = _COCO.fullmatch(file.name.lower())
-        captions += [
-            caption._replace(split=coco[1]) if coco else caption for caption in read_captions(file)
-        ]
-    return (
-        first,
-        captions,
-        corpus or _flickr(first.name.lower(), {caption.photo for caption in captions}),
-    )
+    for file in chosen:
+        in_file = read_captions(file)
+        coco = _COCO_FILE.fullmatch(file.name.lower())
+        if coco:  # its name gives the split
+            in_file = [caption._replace(split=coco[1]) for caption in in_file]
+        captions += in_file
+    corpus = best.corpus or _kaggle_copy_of(best.path, captions)
+    return best.path, captions, corpus
 
 
-def _flickr(file: str, photos: set[str]) -> str:
-    """Kaggle's copies have everyday file names, so they are told by how their photos are named."""
-    if file == "captions.txt" and all(
-        re.fullmatch(r"\d+_[0-9a-f]{10}\.jpg(\.1)?", photo) for photo in photos
-    ):
+def _candidates(path: Path, files: Sequence[Path], wanted: str | None) -> list[_Candidate]:
+    layouts = LAYOUTS
+    if path.is_file():  # a file that the user names may be called anything
+        files = [path]
+        layouts = [*LAYOUTS, (".*", "")]
+    else:
+        files = [file for file in files if file.suffix not in SUFFIXES]
+
+    candidates = []
+    for file in files:
+        for rank, (pattern, corpus) in enumerate(layouts):
+            if re.fullmatch(pattern, file.name.lower()) and file.is_file():
+                is_another = bool(wanted and corpus) and corpus != wanted
+                is_unlikely = pattern.startswith(".*") or is_another
+                candidates.append(_Candidate(is_unlikely, len(file.parts), rank, corpus, file))
+                break
+    return candidates
+
+
+def _is_as_likely(candidate: _Candidate, best: _Candidate) -> bool:
+    if candidate.is_unlikely != best.is_unlikely or candidate.depth != best.depth:
+        return False
+    # Karpathy's files come three to a folder, and only the photos could say which one is meant.
+    is_another_corpus = candidate.corpus not in ("", best.corpus)
+    return candidate.rank == best.rank or is_another_corpus
+
+
+def _are_coco_halves(files: Sequence[Path]) -> bool:
+    """MSCOCO has one caption file for train, and one for val beside it."""
+    folders = {file.parent for file in files}
+    return len(folders) == 1 and all(_COCO_FILE.fullmatch(file.name.lower()) for file in files)
+
+
+def _kaggle_copy_of(file: Path, captions: Sequence[Caption]) -> str:
+    """Kaggle's copies of Flickr's corpora have everyday file names, so their photos tell them."""
+    name = file.name.lower()
+    photos = {caption.photo for caption in captions}
+    if name == "captions.txt" and all(map(_FLICKR8K_PHOTO.fullmatch, photos)):
         return "flickr8k"
-    if (file == "results.csv" or "1000092795.jpg" in photos) and all(
-        re.fullmatch(r"\d+\.jpg", p) for p in photos
-    ):
+    hints_at_30k = name == "results.csv" or "1000092795.jpg" in photos  # which is its first photo
+    if hints_at_30k and all(map(_FLICKR30K_PHOTO.fullmatch, photos)):
         return "flickr30k"
     return ""
-
-
-def _listed(files: Sequence[Path]) -> list[Caption]:
-    """The photos of Flickr8k's three lists, if they are there, each with its split."""
-    named = {file.name.lower(): file for file in reversed(files)}
-    lists = {split: file for split in SPLITS if (file := named.get(f"flickr_8k.{split}images.txt"))}
-    if lists and (missing := SPLITS.keys() - lists):
-        raise VeilcapError(
-            f"{min(lists.values()).with_name(f'Flickr_8k.{min(missing)}Images.txt')}: is missing"
-        )
-    return [
-        Caption(photo, "", split)
-        for split, file in lists.items()
-        for photo in read_text(file).split()
-    ]
-
-
-def _stated(source: Path, captions: Sequence[Caption]) -> dict[str, str]:
-    splits: dict[str, str] = {}
-    for photo, written in dict.fromkeys(
-        (caption.photo, caption.split) for caption in captions if caption.split
-    ):
-        if not (
-            split := next((split for split in SPLITS if re.fullmatch(SPLITS[split], written)), "")
-        ):
-            raise VeilcapError(
-                f"{source}: the split of {photo} is {written!r}; use train, dev or test"
-            )
-        if splits.setdefault(photo, split) != split:
-            raise VeilcapError(f"{source}: {photo} is in two splits")
-    return splits
 
 
 def _examples(
     source: Path, files: list[Path], captions: list[Caption], splits: dict[str, str]
 ) -> list[Example]:
-    """The photos that can be used, by name. Two spellings of one file's name are one photo."""
-    texts, by_name, skipped = defaultdict(list), defaultdict(list), defaultdict(list)
+    """The photos that can be used, in the order of their names."""
+    texts = defaultdict(list)
     for caption in captions:
         texts[caption.photo].append(caption.text)
-    for file in files:
-        for name in (file.name, file.stem) if file.suffix.lower() in SUFFIXES else (file.name,):
-            by_name[folded(name)].append(file)
+    files_by_name = _by_name(files)
+
     examples: dict[Path, Example] = {}
+    skipped = defaultdict(list)  # photos, by the reason
     for photo in sorted({*texts, *splits}):
         if splits and photo not in splits:
             skipped["in no split"].append(photo)
-        elif not (usable := tuple(text for text in texts[photo] if any(map(str.isalnum, text)))):
+            continue
+        usable = tuple(text for text in texts[photo] if _has_words(text))
+        if not usable:
             skipped["without a caption"].append(photo)
-        elif not (path := _locate(source, photo, by_name)):
+            continue
+        path = _locate(source, photo, files_by_name)
+        if path is None:
             skipped["without a photo"].append(photo)
-        elif splits.get((same := examples.get(path, Example(photo, path, ()))).name) != splits.get(
-            photo
-        ):
-            raise VeilcapError(f"{source}: {photo} is in two splits, once as {same.name}")
-        else:
-            examples[path] = Example(same.name, path, same.captions + usable)
-            skipped["with an empty caption or one without words"] += [photo] * (
-                len(texts[photo]) - len(usable)
-            )
-    summary = "; ".join(
-        f"{len(names)} {reason}, such as {names[-1]}" for reason, names in skipped.items() if names
-    )
+            continue
+
+        # Two spellings of one file's name are one photo, which keeps the first of them.
+        first = examples.get(path, Example(photo, path, ()))
+        if splits.get(first.name) != splits.get(photo):
+            raise VeilcapError(f"{source}: {photo} is in two splits, once as {first.name}")
+        examples[path] = Example(first.name, path, first.captions + usable)
+        for _ in range(len(texts[photo]) - len(usable)):
+            skipped["with an empty caption or one without words"].append(photo)
+
     if not examples:
-        raise VeilcapError(f"{source}: none of its photos can be used: {summary}")
-    if {reason for reason in skipped if skipped[reason]} == {
-        "in no split"
-    } and source.name == "Flickr8k.token.txt":
-        log.info(
-            "%s: skipped %s", source, summary
-        )  # true of every complete copy, so no cause for a warning
-    elif summary:
-        warnings.warn(f"{source}: skipped {summary}", VeilcapWarning, stacklevel=3)
+        raise VeilcapError(f"{source}: none of its photos can be used: {_summary(skipped)}")
+    if list(skipped) == ["in no split"] and source.name == "Flickr8k.token.txt":
+        # That is true of every complete copy, so it is no cause for a warning.
+        log.info("%s: skipped %s", source, _summary(skipped))
+    elif skipped:
+        warnings.warn(f"{source}: skipped {_summary(skipped)}", VeilcapWarning, stacklevel=3)
     return list(examples.values())
 
 
-def _locate(source: Path, photo: str, by_name: dict[str, list[Path]]) -> Path | None:
-    """The shallowest file whose path ends as `photo` does, whatever the letter case and the kind of slash."""
-    written = PureWindowsPath(photo)
+def _has_words(text: str) -> bool:
+    return any(map(str.isalnum, text))
+
+
+def _summary(skipped: dict[str, list[str]]) -> str:
+    parts = [f"{len(names)} {reason}, such as {names[-1]}" for reason, names in skipped.items()]
+    return "; ".join(parts)
+
+
+def _by_name(files: Sequence[Path]) -> dict[str, list[Path]]:
+    """The files by their folded names. A photo is also listed without its suffix."""
+    by_name = defaultdict(list)
+    for file in files:
+        by_name[folded(file.name)].append(file)
+        if file.suffix.lower() in SUFFIXES:
+            by_name[folded(file.stem)].append(file)
+    return by_name
+
+
+def _locate(source: Path, photo: str, files_by_name: dict[str, list[Path]]) -> Path | None:
+    """The shallowest file whose path ends as `photo` does, in any letter case."""
+    written = PureWindowsPath(photo)  # which takes both kinds of slash
     folders = [folded(part) for part in written.parts[:-1]]
-    files = by_name.get(folded(written.name), [])
-    files = [
-        file
-        for file in files
-        if [folded(part) for part in file.parts[-len(folders) - 1 : -1]] == folders
-    ]
-    files = [file for file in files if file.name == written.name] or files
+    of_that_name = files_by_name.get(folded(written.name), [])
+    files = [file for file in of_that_name if _lies_in(file, folders)]
+    spelled_exactly = [file for file in files if file.name == written.name]
+    files = spelled_exactly or files
+
+    if not files:  # it may still be deeper, hidden, or outside the corpus's folder
+        direct = source.parent / written.as_posix()
+        return direct if direct.is_file() else None
     if len(files) > 1 and len(files[0].parts) == len(files[1].parts):
         raise VeilcapError(
-            f"{source}: {photo} could be {files[0]} or {files[1]}; write its folder too, and its suffix"
+            f"{source}: {photo} could be {files[0]} or {files[1]}; "
+            "write its folder too, and its suffix"
         )
-    return (
-        files[0]
-        if files
-        else direct
-        if (direct := source.parent / written.as_posix()).is_file()
-        else None
-    )
+    return files[0]
 
 
-def _complete(source: Path, splits: dict[str, str], corpus: str) -> dict[str, str]:
-    """Make the splits that the files do not give, from the photos' names alone."""
-    given = set(splits.values())
-    halved = (
-        corpus == "coco" and given <= {"train", "dev"} and "dev" in given
-    )  # its test captions are not public
-    wanted = ["dev", "test"] if halved else sorted({"dev", "test"} - given)
-    pool = [name for name in splits if splits[name] in (["dev"] if halved else ["train", ""])]
-    if not wanted or not pool:
-        return splits
-    size = min(len(pool) // 2, 5000) if halved else min(max(len(pool) // 8, len(pool) > 2), 1000)
-    held_out = sorted(pool, key=lambda name: hashlib.sha256(name.encode()).digest())[
-        : size * len(wanted)
-    ]
-    origin = (
-        "there is no dataset_coco.json, so val is divided"
-        if halved
-        else "its files do not give every split"
-    )
-    outcome = (
-        f"{size} photos are held out by name for {' and for '.join(wanted)} (not a published split)"
-    )
-    log.info("%s: %s; %s", source, origin, outcome)
-    return splits | dict.fromkeys(pool, "train") | dict(zip(held_out, wanted * size, strict=True))
+def _lies_in(file: Path, folders: list[str]) -> bool:
+    """Whether these are the folded names of the folders just above the file."""
+    above = file.parts[-len(folders) - 1 : -1]
+    return [folded(part) for part in above] == folders

@@ -1,12 +1,12 @@
-"""Openly licensed photos that are installed with scikit-image and matplotlib, so they need no download.
+"""Openly licensed photos that come with scikit-image and matplotlib, so they need no download.
 
-The captions are model-written and the boxes model-labelled: they illustrate, and no score in a table rests on them.
+The captions are model-written and the boxes model-labelled. They illustrate, and no score in a
+table rests on them.
 """
 
 import tomllib
 from dataclasses import dataclass
 from importlib.resources import files
-from itertools import starmap
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +18,8 @@ from veilcap.support.errors import UsageError
 
 @dataclass(frozen=True)
 class Sample:
+    """One photo, with its credit, its captions and its boxes."""
+
     name: str
     resource: str  # an installed package, then the path inside it
     credit: str
@@ -41,17 +43,21 @@ class Sample:
         return [box for box in self.boxes if box.kind == kind]
 
 
-SAMPLES = {
-    name: Sample(
-        name,
-        **facts
-        | {"captions": tuple(facts["captions"]), "boxes": tuple(starmap(Box, facts["boxes"]))},
-    )
-    for name, facts in tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8")).items()
-}
+def _read_samples() -> dict[str, Sample]:
+    listed = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+    samples = {}
+    for name, facts in listed.items():
+        captions = tuple(facts.pop("captions"))
+        boxes = tuple(Box(*fields) for fields in facts.pop("boxes"))
+        samples[name] = Sample(name, captions=captions, boxes=boxes, **facts)
+    return samples
+
+
+SAMPLES = _read_samples()
 
 
 def sample(name: str) -> Sample:
+    """The sample photo of this name."""
     if name not in SAMPLES:
         raise UsageError(f"there is no sample photo {name!r}; there are {', '.join(SAMPLES)}")
     return SAMPLES[name]

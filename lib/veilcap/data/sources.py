@@ -17,9 +17,9 @@ from veilcap.support.files import cache_dir
 from veilcap.support.plugins import code_digest, is_own, resolve
 
 SCENES = 600
-COCO_SAMPLE = (
-    Path(__file__).parent / "coco-sample.json"
-)  # the ids of its MSCOCO 2014 photos, by split
+# The ids of the sample's MSCOCO 2014 photos, by split.
+COCO_SAMPLE = Path(__file__).parent / "coco-sample.json"
+_PART = re.compile(r"([^+]+?)(?:\[(\d+)\])?(?:\+|$)")  # a name, and perhaps a number in brackets
 
 
 class Sources:
@@ -31,9 +31,10 @@ class Sources:
         self._regions: dict[tuple[str, str], dict[str, list[Edges]]] = {}
 
     def corpus(self, name: str) -> Corpus:
-        key = name + "".join(
-            map(code_digest, filter(is_own, parts(name)))
-        )  # a notebook may define it anew
+        """The corpus of this name, with photos in every split."""
+        # A user's own corpus is known by its code too, since a notebook may define it anew.
+        digests = [code_digest(part) for part in parts(name) if is_own(part)]
+        key = name + "".join(digests)
         if key not in self._corpora:
             corpus = self._read(name)
             for split, examples in corpus.splits.items():
@@ -43,82 +44,102 @@ class Sources:
         return self._corpora[key]
 
     def regions(self, name: str, kind: str) -> dict[str, list[Edges]]:
+        """The regions of this kind, for each photo of the corpus."""
         if _is_joined(name):
-            return {
-                photo: edges
-                for part in parts(name)
-                for photo, edges in self.regions(part, kind).items()
-            }
+            joined = {}
+            for part in parts(name):
+                joined.update(self.regions(part, kind))
+            return joined
         corpus = self.corpus(name)
-        if (corpus.fingerprint, kind) not in self._regions:
-            self._regions[corpus.fingerprint, kind] = corpus_regions(corpus, kind)
-        return self._regions[corpus.fingerprint, kind]
+        key = (corpus.fingerprint, kind)
+        if key not in self._regions:
+            self._regions[key] = corpus_regions(corpus, kind)
+        return self._regions[key]
 
     def describe(self, name: str, kind: str = "none") -> dict[str, Any]:
         """A record's `data` field."""
         corpus = self.corpus(name)
         sizes = {split: len(examples) for split, examples in corpus.splits.items()}
         data = {"name": corpus.name, "sizes": sizes, "fingerprint": corpus.fingerprint}
-        return (
-            data
-            if kind in ("none", "whole")
-            else data | {"regions": regions_digest(self.regions(name, kind))}
-        )
+        if kind not in ("none", "whole"):
+            data["regions"] = regions_digest(self.regions(name, kind))
+        return data
 
     def glove(self) -> Path:
-        """The file that VEILCAP_GLOVE names, or one in a `glove` folder in or beside the data, or the fetched one."""
-        if named := os.environ.get("VEILCAP_GLOVE"):
+        """The file of word vectors.
+
+        It is the one that VEILCAP_GLOVE names, or one in a `glove` folder in or beside the data, or
+        the fetched one.
+        """
+        named = os.environ.get("VEILCAP_GLOVE")
+        if named:
             return Path(named)
-        for folder in (
-            [self.data_dir, self.data_dir.absolute().parent, cache_dir()]
-            if self.data_dir
-            else [cache_dir()]
-        ):
-            if found := sorted(folder.glob("glove/*300d*.txt")):
-                return found[0]
+        for folder in (*self._data_folders(), cache_dir()):
+            files = sorted(folder.glob("glove/*300d*.txt"))
+            if files:
+                return files[0]
         raise UsageError(
-            "this row needs GloVe vectors: run `veilcap fetch glove`, or set VEILCAP_GLOVE to a text file"
+            "this row needs GloVe vectors: "
+            "run `veilcap fetch glove`, or set VEILCAP_GLOVE to a text file"
         )
 
+    def _data_folders(self) -> list[Path]:
+        """The data folder, and the one above it, since it may be one corpus's own."""
+        if self.data_dir is None:
+            return []
+        return [self.data_dir, self.data_dir.absolute().parent]
+
     def _read(self, name: str) -> Corpus:
-        if _is_joined(
-            name
-        ):  # scores of two corpora do not mix, so the test split is the first one's
-            train = sum((self.corpus(part).train[:most] for part, most in parts(name).items()), ())
-            each = [self.corpus(part) for part in parts(name)]
-            return _checked(
-                Corpus(name, train, sum((one.dev for one in each), ()), each[0].test), name
-            )
+        if _is_joined(name):
+            return self._join(name)
         if is_own(name):
             corpus = resolve(name)(self.data_dir)
             if not isinstance(corpus, Corpus):
                 raise UsageError(f"{name} must return a Corpus, not {type(corpus).__name__}")
-            return _checked(corpus, name)
+            _check_examples(corpus, name)
+            return corpus
         if name == "samples":  # for pictures that may be published; it is never trained on
             photos = tuple(
-                Example(photo.name, photo.path, photo.captions) for photo in SAMPLES.values()
+                Example(each.name, each.path, each.captions) for each in SAMPLES.values()
             )
             return Corpus(name, photos, photos, photos)
         if name == "scenes":
             return draw_scenes(cache_dir() / "scenes", SCENES, seed=0)
-        if name == "coco-sample" and self.data_dir is not None:
-            beside = [
-                folder / "mscoco" for folder in (self.data_dir, self.data_dir.absolute().parent)
-            ]
-            return _coco_sample(next(filter(Path.is_dir, beside), self.data_dir))
-        if self.data_dir is not None:
-            return load_corpus(self.data_dir, None if name == "any" else name)
-        if (cache_dir() / name).is_dir():
-            return load_corpus(cache_dir() / name, name)
-        fetch = ", or run `veilcap fetch flickr8k`" if name == "flickr8k" else ""
-        raise UsageError(
-            f"this needs a corpus ({name}): give its folder as --data or data_dir{fetch}"
-        )
+
+        if self.data_dir is None:
+            return _fetched(name)
+        if name == "coco-sample":
+            for folder in self._data_folders():
+                if (folder / "mscoco").is_dir():
+                    return _coco_sample(folder / "mscoco")
+            return _coco_sample(self.data_dir)
+        if name == "any":
+            return load_corpus(self.data_dir)
+        return load_corpus(self.data_dir, name)
+
+    def _join(self, name: str) -> Corpus:
+        """Scores of two corpora do not mix, so the test split is the first one's alone."""
+        corpora = []
+        train: list[Example] = []
+        dev: list[Example] = []
+        for part, most in parts(name).items():
+            corpus = self.corpus(part)
+            corpora.append(corpus)
+            train.extend(corpus.train[:most])
+            dev.extend(corpus.dev)
+        joined = Corpus(name, tuple(train), tuple(dev), corpora[0].test)
+        _check_examples(joined, name)
+        return joined
 
 
 def parts(name: str) -> dict[str, int | None]:
-    """The corpora that a name such as "flickr8k[3000]+coco" joins, each with the most training photos to take."""
-    found = re.findall(r"([^+]+?)(?:\[(\d+)\])?(?:\+|$)", name) or [(name, "")]
+    """The corpora that a name such as "flickr8k[3000]+coco" joins.
+
+    Each comes with the most training photos to take of it, or with None for all.
+    """
+    found = _PART.findall(name)
+    if not found:
+        return {name: None}
     return {part: int(most) if most else None for part, most in found}
 
 
@@ -127,41 +148,55 @@ def _is_joined(name: str) -> bool:
     return list(parts(name)) != [name]
 
 
+def _fetched(name: str) -> Corpus:
+    """The corpus that `veilcap fetch` has put into the cache."""
+    folder = cache_dir() / name
+    if folder.is_dir():
+        return load_corpus(folder, name)
+    advice = "give its folder as --data or data_dir"
+    if name == "flickr8k":
+        advice += ", or run `veilcap fetch flickr8k`"
+    raise UsageError(f"this needs a corpus ({name}): {advice}")
+
+
 def _coco_sample(folder: Path) -> Corpus:
     """The published choice of photos and splits, from any copy of MSCOCO 2014 that holds them."""
-    photos = {
-        int(each.path.stem[-12:]): each
-        for split in load_corpus(folder, "coco").splits.values()
-        for each in split
-    }
-    splits = json.loads(COCO_SAMPLE.read_bytes())["ids"].values()
-    if missing := [number for split in splits for number in split if number not in photos]:
+    coco = load_corpus(folder, "coco")
+    # A file is named like COCO_val2014_000000000042.jpg.
+    by_id = {int(each.path.stem[-12:]): each for each in (*coco.train, *coco.dev, *coco.test)}
+    ids = json.loads(COCO_SAMPLE.read_bytes())["ids"]
+    missing = [number for numbers in ids.values() for number in numbers if number not in by_id]
+    if missing:
         raise UsageError(
-            f"{folder}: lacks {len(missing)} photos of the MSCOCO sample, such as number {missing[0]}"
+            f"{folder}: lacks {len(missing)} photos of the MSCOCO sample, "
+            f"such as number {missing[0]}"
         )
-    chosen = ([photos[number] for number in split] for split in splits)
-    return Corpus(
-        "coco-sample",
-        *(tuple(replace(e, captions=e.captions[:5]) for e in split) for split in chosen),
-    )
+    splits = []
+    for numbers in ids.values():
+        examples = [by_id[number] for number in numbers]
+        # A few photos have more than five captions.
+        splits.append(tuple(replace(each, captions=each.captions[:5]) for each in examples))
+    return Corpus("coco-sample", *splits)
 
 
-def _checked(corpus: Corpus, name: str) -> Corpus:
-    """A user's own corpus, whose mistakes would otherwise show late, or only as too good a score."""
-    places: dict[str | Path, str] = {}
+def _check_examples(corpus: Corpus, name: str) -> None:
+    """Mistakes in a user's own corpus would otherwise show late, or only as too good a score."""
+    split_of: dict[str | Path, str] = {}
     for split, examples in corpus.splits.items():
         for example in examples:
-            if (
-                not isinstance(example, Example)
-                or not isinstance(example.path, Path)
-                or not isinstance(example.captions, tuple | list)
-            ):
+            if not _is_example(example):
                 raise UsageError(
                     f"{name}: each photo must be an Example with a Path and a tuple of captions"
                 )
-            for key in (example.name, example.path):
-                if places.setdefault(key, split) != split:
+            for photo in (example.name, example.path):
+                first = split_of.setdefault(photo, split)
+                if first != split:
                     raise UsageError(
-                        f"{name}: {key} is in both its {places[key]} split and its {split} split"
+                        f"{name}: {photo} is in both its {first} split and its {split} split"
                     )
-    return corpus
+
+
+def _is_example(example: object) -> bool:
+    if not isinstance(example, Example):
+        return False
+    return isinstance(example.path, Path) and isinstance(example.captions, tuple | list)

@@ -5,7 +5,6 @@ import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
 
 import regex
 
@@ -13,26 +12,37 @@ from veilcap.support.errors import UsageError, VeilcapWarning
 
 PAD, START, END, UNKNOWN = range(4)
 MARKS = ("<pad>", "<start>", "<end>", "<unk>")
-_LETTERS = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\p{Join_Control}]*"  # vowel marks and joiners belong to their word
+
+# Letters and digits of any script. Vowel marks and joiners belong to their word.
+_LETTERS = r"[\p{L}\p{N}][\p{L}\p{N}\p{M}\p{Join_Control}]*"
 _WORD = regex.compile(rf"{_LETTERS}(?:-{_LETTERS})*|'s\b")
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"  # the last: Thai, Lao, Khmer, Burmese
+# Scripts that are written without spaces. The last class holds Thai, Lao, Khmer and Burmese.
+_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}]"
+# Three such letters in a caption without any space, or fifteen in a row anywhere.
+_UNSPACED_SENTENCE = rf"^\S*{_UNSPACED}{{3}}\S*$|{_UNSPACED}{{15}}"
 
 
 def words(text: str) -> list[str]:
-    """Lower-case words without punctuation. "t-shirt" stays whole and "'s" stands alone, as in COCO's scoring."""
-    return _WORD.findall(unicodedata.normalize("NFC", text).lower().replace("’", "'"))
+    """Lower-case words without punctuation.
+
+    As in MSCOCO's scoring, "t-shirt" stays whole and "'s" stands alone.
+    """
+    text = unicodedata.normalize("NFC", text)
+    text = text.lower().replace("’", "'")
+    return _WORD.findall(text)
 
 
 def check_spacing(captions: Iterable[str]) -> None:
-    """Warn of sentences that `words` would take for one word, as Chinese, Japanese and Thai are written."""
-    sentence = regex.compile(rf"^\S*{_UNSPACED}{{3}}\S*$|{_UNSPACED}{{15}}")
-    if found := next(
-        (text for text in captions if not text.isascii() and sentence.search(text)), None
-    ):
-        advice = (
-            "words need spaces between them to be learnt or scored, so segment the captions first"
-        )
-        warnings.warn(f"{found!r:.40} counts as one word: {advice}", VeilcapWarning, stacklevel=3)
+    """Warn of a sentence that `words` would take for one word, as in Chinese, Japanese or Thai."""
+    sentence = regex.compile(_UNSPACED_SENTENCE)
+    for text in captions:
+        if not text.isascii() and sentence.search(text):
+            message = (
+                f"{text!r:.40} counts as one word: words need spaces between them "
+                "to be learnt or scored, so segment the captions first"
+            )
+            warnings.warn(message, VeilcapWarning, stacklevel=3)
+            return
 
 
 class Vocabulary:
@@ -44,13 +54,11 @@ class Vocabulary:
 
     @classmethod
     def build(cls, captions: Iterable[str], min_count: int = 5) -> "Vocabulary":
+        """The words that the captions have at least `min_count` times."""
         counts = Counter(word for caption in captions for word in words(caption))
-        return cls(
-            sorted(
-                (word for word in counts if counts[word] >= min_count),
-                key=lambda w: (-counts[w], w),
-            )
-        )
+        frequent = [word for word in counts if counts[word] >= min_count]
+        frequent.sort(key=lambda word: (-counts[word], word))
+        return cls(frequent)
 
     def __len__(self) -> int:
         return len(self.words)
@@ -59,16 +67,31 @@ class Vocabulary:
         return word in self.index
 
     def encode(self, text: str, strict: bool = False) -> list[int]:
-        """The text's word numbers, then END. An unknown word becomes UNKNOWN, or with `strict` an error."""
-        for word in words(text) if strict else ():
-            if word not in self:
-                near = difflib.get_close_matches(word, self.words[len(MARKS) :], n=4, cutoff=0.4)
-                hint = f"; near words that it knows: {', '.join(near)}" if near else ""
-                raise UsageError(f"the captioner does not know the word {word!r}{hint}")
-        return [*(self.index.get(word, UNKNOWN) for word in words(text)), END]
+        """The numbers of the text's words, then END.
+
+        An unknown word becomes UNKNOWN. With `strict`, it is an error.
+        """
+        said = words(text)
+        if strict:
+            for word in said:
+                self._check_known(word)
+        tokens = [self.index.get(word, UNKNOWN) for word in said]
+        return [*tokens, END]
 
     def decode(self, tokens: Iterable[int]) -> str:
         """The words up to the first END."""
-        return " ".join(
-            self.words[token] for token in takewhile(lambda token: token not in (END, PAD), tokens)
-        )
+        said = []
+        for token in tokens:
+            if token in (END, PAD):
+                break
+            said.append(self.words[token])
+        return " ".join(said)
+
+    def _check_known(self, word: str) -> None:
+        if word in self:
+            return
+        message = f"the captioner does not know the word {word!r}"
+        near = difflib.get_close_matches(word, self.words[len(MARKS) :], n=4, cutoff=0.4)
+        if near:
+            message += f"; near words that it knows: {', '.join(near)}"
+        raise UsageError(message)
