@@ -1,7 +1,8 @@
-"""A second device for a machine that has none. It computes on the CPU, and refuses what CUDA would refuse.
+"""A second device for a machine that has none.
 
-torch's `meta` and fake tensors hold no values, so neither beam search nor an attack can run on them. These say that
-they are on `meta`, and carry real values.
+It computes on the CPU, and refuses what CUDA would refuse. torch's `meta` and fake tensors hold no
+values, so neither beam search nor an attack can run on them. These say that they are on `meta`, and
+carry real values.
 """
 
 from contextlib import contextmanager

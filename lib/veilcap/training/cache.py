@@ -1,7 +1,8 @@
 """A frozen backbone's outputs on disk, one file per picture, named by the picture's content.
 
-A photo without regions is the same picture under every cipher and in both streams, so it is computed once. Files
-appear whole or not at all, which lets processes share the folder, and any of them may be deleted between runs.
+A photo without regions is the same picture under every cipher and in both streams, so it is
+computed once. Files appear whole or not at all, which lets processes share the folder, and any of
+them may be deleted between runs.
 """
 
 import hashlib
@@ -21,35 +22,39 @@ VERSION = 1  # raise it when a backbone's output changes
 
 
 class FeatureCache:
+    """One backbone's outputs, in half precision."""
+
     def __init__(self, backbone: Backbone) -> None:
         self.backbone = backbone
         self.folder = cache_dir() / f"features-{VERSION}" / backbone.name
 
     def add(self, pictures: Tensor) -> list[str]:
-        """Compute whichever of the pictures (B, 3, H, W) are not stored yet, and return the keys of all."""
-        keys = [
-            hashlib.sha256(picture.contiguous().numpy().data).hexdigest()[:32]
-            for picture in pictures.cpu()
-        ]
+        """Compute whichever of the pictures (B, 3, H, W) are not stored yet. Return all keys."""
+        keys = [_key_of(picture) for picture in pictures.cpu()]
         missing = {key: index for index, key in enumerate(keys) if self.seconds(key) is None}
-        if missing:
-            started = time.perf_counter()
-            with torch.no_grad():
-                outputs = self.backbone(pictures[list(missing.values())]).half().cpu()
-            cost = {"seconds": str((time.perf_counter() - started) / len(missing))}
-            for key, output in zip(missing, outputs, strict=True):
-                with atomic(
-                    self._path(key), sync=False
-                ) as stream:  # waiting on the disk would add a third
-                    stream.write(save({"features": output.contiguous()}, cost))
+        if not missing:
+            return keys
+
+        started = time.perf_counter()
+        with torch.no_grad():
+            outputs = self.backbone(pictures[list(missing.values())])
+        outputs = outputs.half().cpu()
+        seconds_each = (time.perf_counter() - started) / len(missing)
+
+        for key, output in zip(missing, outputs, strict=True):
+            content = save({"features": output.contiguous()}, {"seconds": str(seconds_each)})
+            # Waiting for the disk would add a third to the time, and a lost entry is made again.
+            with atomic(self._path(key), sync=False) as stream:
+                stream.write(content)
         return keys
 
     def read(self, keys: Sequence[str]) -> Tensor:
-        """Half-precision outputs (len(keys), tokens, width)."""
-        return torch.stack([load(self._path(key).read_bytes())["features"] for key in keys])
+        """The stored outputs (len(keys), tokens, width)."""
+        entries = [load(self._path(key).read_bytes()) for key in keys]
+        return torch.stack([entry["features"] for entry in entries])
 
     def seconds(self, key: str) -> float | None:
-        """What the entry took to compute, so that a record can count it. None if it is missing or cut short."""
+        """What the entry took to compute, or None if it is missing or cut short."""
         try:
             with safe_open(self._path(key), "pt") as entry:
                 return float(entry.metadata()["seconds"])
@@ -58,3 +63,8 @@ class FeatureCache:
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / f"{key}.safetensors"
+
+
+def _key_of(picture: Tensor) -> str:
+    values = picture.contiguous().numpy()
+    return hashlib.sha256(values.data).hexdigest()[:32]

@@ -1,4 +1,7 @@
-"""A split's photos as a row's model takes them: resized, then encrypted, and through a frozen encoder only once."""
+"""A split's photos as a model takes them: resized, encrypted, and through a frozen encoder once.
+
+A *plan* lists the photos of each batch, by their numbers in the split.
+"""
 
 import hashlib
 import os
@@ -22,12 +25,18 @@ from veilcap.support.progress import track
 from veilcap.training import processes
 from veilcap.training.cache import FeatureCache
 
+Plan = Sequence[Sequence[int]]
 MIRRORED = "-mirrored"  # after a cipher's name: the photo is first mirrored, as an augmentation
 
 
 def study_key(seed: int) -> bytes:
-    """Studies must be repeatable, so their key is no secret. Users' photos never get one like it."""
+    """Studies must be repeatable, so their key is no secret. Users' photos never get such a key."""
     return hashlib.sha256(f"veilcap study {seed}".encode()).digest()
+
+
+def in_batches(photos: Sequence[int], size: int) -> list[Sequence[int]]:
+    """The photos in order, `size` at a time. The last batch may be smaller."""
+    return [photos[start : start + size] for start in range(0, len(photos), size)]
 
 
 class Photos(Dataset[Tensor]):
@@ -38,12 +47,16 @@ class Photos(Dataset[Tensor]):
         self.size = size
 
     def __getitem__(self, index: int) -> Tensor:
-        return (to_image(read_rgb(self.paths[index]), self.size) * 255).round().byte()
+        image = to_image(read_rgb(self.paths[index]), self.size)
+        return (image * 255).round().byte()
 
 
 @dataclass
 class Images:
-    """Encrypted images (B, 6, size, size). With several views, each photo takes them in turn from epoch to epoch."""
+    """Encrypted images (B, 6, size, size).
+
+    A view is a cipher's name. With several, a photo takes them in turn from epoch to epoch.
+    """
 
     examples: Sequence[Example]
     regions: dict[str, list[Edges]]
@@ -51,98 +64,115 @@ class Images:
     size: int
     seed: int
     device: torch.device
-    views_each: int = 0  # as in `Row`
-    workers: int | None = (
-        None  # that read photos; by default some for a GPU, and none for a CPU, whose cores are busy
-    )
+    views_each: int = 0  # how many of the views each photo takes; 0 for all
+    # The processes that read photos. By default a GPU has some, and a CPU none: its cores are busy.
+    workers: int | None = None
 
-    def batches(self, plan: Sequence[Sequence[int]], epoch: int = 0) -> Iterator[Tensor]:
+    def batches(self, plan: Plan, epoch: int = 0) -> Iterator[Tensor]:
+        for photos, pixels in zip(plan, self._loader(plan), strict=True):
+            images = pixels.to(self.device, non_blocking=True).float() / 255
+            encrypted = [
+                self.encrypt(image, photo, epoch)
+                for image, photo in zip(images, photos, strict=True)
+            ]
+            yield torch.stack(encrypted)
+
+    def _loader(self, plan: Plan) -> DataLoader:
         on_gpu = self.device.type == "cuda"
-        loader = DataLoader(
+        workers = self.workers
+        if workers is None:
+            cores = os.cpu_count() or 1
+            workers = min(cores, 8) if on_gpu else 0
+        return DataLoader(
             Photos(self.examples, self.size),
             batch_sampler=[list(photos) for photos in plan],
-            num_workers=min(os.cpu_count() or 1, 8) * on_gpu
-            if self.workers is None
-            else self.workers,
+            num_workers=workers,
             pin_memory=on_gpu,
             generator=torch.Generator(),  # or it would take a number from the step's random stream
         )
-        for photos, pixels in zip(plan, loader, strict=True):
-            images = pixels.to(self.device, non_blocking=True).float() / 255
-            yield torch.stack(
-                [
-                    self.encrypt(image, photo, epoch)
-                    for image, photo in zip(images, photos, strict=True)
-                ]
-            )
 
     @property
     def turns(self) -> int:
+        """The number of epochs after which each photo's views repeat."""
         return self.views_each or len(self.views)
 
     def view_of(self, photo: int, epoch: int) -> int:
+        """Neighbouring photos start at different views, so every epoch holds all of them."""
         return (photo + epoch % self.turns) % len(self.views)
 
     def encrypt(self, image: Tensor, photo: int, epoch: int = 0) -> Tensor:
-        name, cipher = self.examples[photo].name, self.views[self.view_of(photo, epoch)]
+        """The photo's image (3, size, size) in its view for this epoch: (6, size, size)."""
+        name = self.examples[photo].name
         regions = self.regions[name]
-        if cipher != (cipher := cipher.removesuffix(MIRRORED)):
-            image, regions = (
-                image.flip(2),
-                [(1 - right, top, 1 - left, low) for left, top, right, low in regions],
+        view = self.views[self.view_of(photo, epoch)]
+        if view.endswith(MIRRORED):
+            view = view.removesuffix(MIRRORED)
+            image = image.flip(2)
+            regions = [_mirrored(edges) for edges in regions]
+
+        boxes = to_boxes(regions, self.size, self.size)
+        if not boxes:
+            return as_channels(image).float()
+        cipher = CIPHERS.get(view) or resolve(view)
+        nonce = hashlib.sha256(name.encode()).digest()[:12]
+        encrypted = cipher(image, boxes, study_key(self.seed), nonce)
+        if is_own(view) and not _is_image(encrypted, image.shape):
+            raise VeilcapError(
+                f"the cipher {view} must return finite floats in the image's shape ({name})"
             )
-        if boxes := to_boxes(regions, self.size, self.size):
-            key, nonce = study_key(self.seed), hashlib.sha256(name.encode()).digest()[:12]
-            shape, image = (
-                image.shape,
-                (CIPHERS.get(cipher) or resolve(cipher))(image, boxes, key, nonce),
-            )
-            if is_own(cipher) and not _is_image(image, shape):
-                raise VeilcapError(
-                    f"the cipher {cipher} must return finite floats in the image's shape ({name})"
-                )
-        return as_channels(image).float()
+        return as_channels(encrypted).float()
+
+
+def _mirrored(edges: Edges) -> Edges:
+    left, top, right, bottom = edges
+    return 1 - right, top, 1 - left, bottom
 
 
 def _is_image(image: object, shape: torch.Size) -> bool:
     if not isinstance(image, Tensor) or image.shape != shape:
         return False
-    return (image.is_floating_point() or image.is_complex()) and bool(image.isfinite().all())
+    if not (image.is_floating_point() or image.is_complex()):
+        return False
+    return bool(image.isfinite().all())
 
 
 class Features:
-    """A frozen encoder's features of those images. Only their keys are held in memory."""
+    """A frozen encoder's features of those images. Only their keys in the cache are in memory."""
 
     def __init__(self, images: Images, model: Captioner) -> None:
-        self.images, self.examples, self.encoder = images, images.examples, model.encoder
+        self.images = images
+        self.examples = images.examples
+        self.encoder = model.encoder
         self.cache = FeatureCache(model.encoder.backbone(0))
-        size, photos = 64 if images.device.type == "cuda" else 2, range(len(images.examples))
-        plan = [photos[start : start + size] for start in photos[::size]]
+        # A photo in a view has one key for each stream.
+        self.keys: dict[tuple[int, int], list[str]] = {}
+
+        batch_size = 64 if images.device.type == "cuda" else 2
+        plan = in_batches(range(len(self.examples)), batch_size)
         # Processes start at different places, and each then finds most of the others' work done.
         first = len(plan) * processes.rank() // processes.count()
         plan = plan[first:] + plan[:first]
-        self.keys: dict[tuple[int, int], tuple[str, ...]] = {}
-        for turn in range(images.turns):
-            for part, batch in track(
-                zip(plan, images.batches(plan, turn), strict=True), "features", len(plan)
-            ):
-                streams = [self.cache.add(pictures) for pictures in self.encoder.pictures(batch)]
-                for photo, keys in zip(part, zip(*streams, strict=True), strict=True):
-                    self.keys[photo, images.view_of(photo, turn)] = keys
+        for epoch in range(images.turns):
+            self._compute(plan, epoch)
 
-    def batches(self, plan: Sequence[Sequence[int]], epoch: int = 0) -> Iterator[Tensor]:
+    def _compute(self, plan: Plan, epoch: int) -> None:
+        batches = zip(plan, self.images.batches(plan, epoch), strict=True)
+        for photos, batch in track(batches, "features", len(plan)):
+            streams = [self.cache.add(pictures) for pictures in self.encoder.pictures(batch)]
+            for index, photo in enumerate(photos):
+                view = self.images.view_of(photo, epoch)
+                self.keys[photo, view] = [stream[index] for stream in streams]
+
+    def batches(self, plan: Plan, epoch: int = 0) -> Iterator[Tensor]:
         for photos in plan:
-            streams = zip(
-                *(self.keys[photo, self.images.view_of(photo, epoch)] for photo in photos),
-                strict=True,
-            )
-            yield self.encoder.join(
-                [self.cache.read(keys).to(self.images.device).float() for keys in streams]
-            )
+            keys = [self.keys[photo, self.images.view_of(photo, epoch)] for photo in photos]
+            outputs = []
+            for stream_keys in zip(*keys, strict=True):
+                output = self.cache.read(stream_keys)  # (B, tokens, width)
+                outputs.append(output.to(self.images.device).float())
+            yield self.encoder.join(outputs)
 
     def seconds(self) -> float:
         """What computing them took, whenever that was done."""
-        return sum(
-            self.cache.seconds(key) or 0
-            for key in {key for keys in self.keys.values() for key in keys}
-        )
+        distinct = {key for keys in self.keys.values() for key in keys}
+        return sum(self.cache.seconds(key) or 0 for key in distinct)

@@ -1,7 +1,7 @@
 """The one training loop.
 
-The order of the photos and every random draw are functions of the seed and the step, so a run that is killed and
-resumed ends with the same weights as an unbroken one.
+The order of the photos and every random draw are functions of the seed and the step, so a run that
+is killed and resumed ends with the same weights as an unbroken one.
 """
 
 import math
@@ -26,6 +26,8 @@ from veilcap.support.devices import has_bfloat16
 from veilcap.support.errors import VeilcapError
 from veilcap.support.progress import log, time_left, track
 from veilcap.training import processes
+from veilcap.training.averaging import WeightAverage
+from veilcap.training.inputs import Plan, in_batches
 from veilcap.training.objectives import OBJECTIVES
 from veilcap.training.settings import TrainingSettings
 from veilcap.training.state import Progress, load_state, save_state
@@ -40,7 +42,7 @@ class Inputs(Protocol):
     @property
     def examples(self) -> Sequence[Example]: ...
 
-    def batches(self, plan: Sequence[Sequence[int]], epoch: int = 0) -> Iterator[Tensor]:
+    def batches(self, plan: Plan, epoch: int = 0) -> Iterator[Tensor]:
         """One tensor, on the model's device, for each list of photo numbers."""
 
 
@@ -53,128 +55,186 @@ def fit(
     seed: int = 0,
     origin: dict[str, Any] | None = None,
 ) -> Progress:
-    """Train, or go on from the state in `folder`, and leave there the checkpoint with the best dev CIDEr."""
-    objective = OBJECTIVES[settings.objective](model, train.examples, settings)
-    optimiser = _optimiser(model, settings)
-    weights = {name: weight for name, weight in model.named_parameters() if weight.requires_grad}
-    average = {
-        name: weight.detach().clone() for name, weight in weights.items() if settings.average
-    }
-    progress = (
-        load_state(folder / STATE, model, optimiser, average)
-        if (folder / STATE).exists()
-        else Progress()
-    )
-    if progress.history and not all((folder / name).exists() for name in (CONFIG, WEIGHTS)):
-        raise VeilcapError(
-            f"{folder}: the best epoch's {WEIGHTS} or {CONFIG} is missing, so training cannot resume"
-        )
-    shared = (
-        DistributedDataParallel(objective, broadcast_buffers=False, find_unused_parameters=True)
-        if processes.count() > 1
-        else None
-    )
-    per_epoch = math.ceil(len(train.examples) / settings.batch)
-    steps, saved = settings.epochs * per_epoch, time.monotonic()
+    """Train, or go on from the state in `folder`.
 
-    def save() -> None:
-        nonlocal saved
-        progress.seconds, saved = progress.seconds + time.monotonic() - saved, time.monotonic()
-        if processes.rank() == 0:
-            save_state(folder / STATE, model, optimiser, average, progress)
+    The folder is left with the checkpoint of the epoch that has the best CIDEr on `dev`.
+    """
+    trainer = Trainer(model, train, settings, folder, seed)
+    progress = trainer.progress
+    references = {example.name: example.captions for example in dev.examples}
+    processes.wait_for_all()  # to have read the state, before it is written again
+    trainer.save()  # so that there is never a checkpoint without a state to go on from
 
-    processes.gather(None)  # all have read the state
-    save()  # so that there is never a checkpoint without a state to go on from
     for epoch in range(len(progress.history), settings.epochs):
-        order = np.random.default_rng([seed, epoch]).permutation(len(train.examples)).tolist()
-        first = (progress.step - epoch * per_epoch) * settings.batch
-        batches = [
-            order[start : start + settings.batch]
-            for start in range(first, len(order), settings.batch)
-        ]
-        shares = [_share(batch, settings.micro_batch) for batch in batches]
-        inputs = train.batches([part for share in shares for part in share], epoch)
-        waits, began = epoch < settings.frozen_epochs and not model.encoder.frozen, progress.seconds
-        model.train().encoder.train(not waits)
-        for batch, share in track(
-            zip(batches, shares, strict=True), f"epoch {epoch + 1}", len(batches)
-        ):
-            torch.manual_seed(
-                int(np.random.default_rng([seed, progress.step, processes.rank()]).integers(2**62))
-            )
-            size, idle, measured = objective.size(batch), processes.rank() >= len(batch), 0.0
-            for part in share:
-                given = next(
-                    inputs
-                )  # outside the autocast, which would round a cipher's arithmetic too
-                with shared.no_sync() if shared and part is not share[-1] else nullcontext():
-                    with _autocast(model.device, settings):
-                        given = torch.no_grad()(model.encoder)(given) if waits else given
-                        loss, measure = (shared or objective)(given, part, epoch / settings.epochs)
-                    factor = (
-                        0 if idle else processes.count() / size
-                    )  # the processes' mean is then the batch's
-                    (factor * loss).backward()
-                measured += 0 if idle else measure.item()
-            progress.measure_sum += sum(processes.gather(measured))
-            progress.size_sum += size
-            if not math.isfinite(progress.measure_sum):
-                raise VeilcapError(
-                    f"training diverged at step {progress.step}: lower the learning rate"
-                )
-            nn.utils.clip_grad_norm_(weights.values(), settings.clip or math.inf)
-            for group in optimiser.param_groups:
-                group["lr"] = group["peak"] * settings.rate_factor(progress.step, steps)
-            optimiser.step()
-            optimiser.zero_grad()
-            progress.step += 1
-            for name, mean in average.items():
-                mean.lerp_(
-                    weights[name].detach(), max(1 - settings.average, 9 / (9 + progress.step))
-                )
-            if time.monotonic() - saved > SECONDS_BETWEEN_SAVES:
-                save()
+        is_resumed = progress.step > epoch * trainer.steps_per_epoch
+        started = progress.seconds
+        trainer.train_epoch(epoch)
 
         processes.share_buffers(model)
-        with _swapped(weights, average):
-            references = {example.name: example.captions for example in dev.examples}
-            score = cider(caption_all(model, dev, settings.beam), references)
-            mean_measure = progress.measure_sum / progress.size_sum
-            progress.history.append(
-                {"epoch": epoch + 1, objective.measure: mean_measure, "dev_CIDEr": score}
-            )
+        with trainer.average.swapped_in():
+            dev_cider = cider(caption_all(model, dev, settings.beam), references)
+            mean = progress.finish_epoch(trainer.objective.measure, dev_cider)
             if progress.best_epoch == epoch + 1 and processes.rank() == 0:
                 save_captioner(model, folder, origin)
-        progress.measure_sum, progress.size_sum = 0.0, 0
-        save()
+        trainer.save()
+
+        summary = f"{trainer.objective.measure} {mean:.3f}, dev CIDEr {dev_cider:.1f}"
+        # Only a whole epoch, like those to come, tells how long they will take.
+        if not is_resumed and not trainer.backbone_waits(epoch):
+            seconds = progress.seconds - started
+            summary += f", {time_left(seconds, 1, settings.epochs - epoch)} left"
         if processes.rank() == 0:
-            measures = f"{objective.measure} {mean_measure:.3f}, dev CIDEr {score:.1f}"
-            if not waits and not first:  # only a whole epoch like those to come tells their time
-                measures += (
-                    f", {time_left(progress.seconds - began, 1, settings.epochs - epoch)} left"
-                )
-            log.info("epoch %d of %d: %s", epoch + 1, settings.epochs, measures)
-    processes.gather(None)  # no process reads the checkpoint before the first has written it
+            log.info("epoch %d of %d: %s", epoch + 1, settings.epochs, summary)
+
+    processes.wait_for_all()  # no process reads the checkpoint before the first has written it
     return progress
 
 
+class Trainer:
+    """Takes the steps of one run, from the start or from the state in its folder."""
+
+    def __init__(
+        self, model: Captioner, train: Inputs, settings: TrainingSettings, folder: Path, seed: int
+    ) -> None:
+        self.model = model
+        self.train = train
+        self.settings = settings
+        self.folder = folder
+        self.seed = seed
+        self.steps_per_epoch = math.ceil(len(train.examples) / settings.batch)
+
+        self.objective = OBJECTIVES[settings.objective](model, train.examples, settings)
+        self.optimiser = _optimiser(model, settings)
+        self.average = WeightAverage(model, settings.average)
+        self.progress = self._resume()
+        self.distributed = None  # the objective, wrapped so that processes average its gradients
+        if processes.count() > 1:
+            self.distributed = DistributedDataParallel(
+                self.objective, broadcast_buffers=False, find_unused_parameters=True
+            )
+        self.last_saved = time.monotonic()
+
+    def train_epoch(self, epoch: int) -> None:
+        """One pass over the photos, or the rest of a pass that was broken off."""
+        rng = np.random.default_rng([self.seed, epoch])
+        order = rng.permutation(len(self.train.examples)).tolist()
+        steps_done = self.progress.step - epoch * self.steps_per_epoch
+        batches = in_batches(order, self.settings.batch)[steps_done:]
+        plan = [photos for batch in batches for photos in self._micro_batches(batch)]
+        inputs = self.train.batches(plan, epoch)
+
+        self.model.train()
+        if self.backbone_waits(epoch):
+            self.model.encoder.eval()
+        for batch in track(batches, f"epoch {epoch + 1}", len(batches)):
+            self._seed_step()
+            measured = self._accumulate_gradients(batch, inputs, epoch)
+            self.progress.measure_sum += sum(processes.gather(measured))
+            self.progress.size_sum += self.objective.size(batch)
+            if not math.isfinite(self.progress.measure_sum):
+                raise VeilcapError(
+                    f"training diverged at step {self.progress.step}: lower the learning rate"
+                )
+            self._update_weights()
+            if time.monotonic() - self.last_saved > SECONDS_BETWEEN_SAVES:
+                self.save()
+
+    def backbone_waits(self, epoch: int) -> bool:
+        """Whether a backbone that is to learn is still held, so that the decoder learns first."""
+        return epoch < self.settings.frozen_epochs and not self.model.encoder.frozen
+
+    def _seed_step(self) -> None:
+        rng = np.random.default_rng([self.seed, self.progress.step, processes.rank()])
+        torch.manual_seed(int(rng.integers(2**62)))
+
+    def _micro_batches(self, batch: Sequence[int]) -> Plan:
+        """This process's share of the batch, in the parts that it holds at once."""
+        mine = batch[processes.rank() :: processes.count()]
+        if not mine:  # it still has to take part, and does so with a weight of zero
+            mine = batch[:1]
+        return in_batches(mine, self.settings.micro_batch or len(mine))
+
+    def _accumulate_gradients(
+        self, batch: Sequence[int], inputs: Iterator[Tensor], epoch: int
+    ) -> float:
+        """Find the gradient of the batch's mean loss. Return this process's sum of the measure."""
+        is_idle = processes.rank() >= len(batch)
+        # The processes' gradients are averaged, so each is scaled up by their number.
+        weight = 0 if is_idle else processes.count() / self.objective.size(batch)
+        micro_batches = self._micro_batches(batch)
+        measured = 0.0
+        for photos in micro_batches:
+            # The processes exchange gradients only once, after the last micro-batch.
+            is_last = photos is micro_batches[-1]
+            with self.distributed.no_sync() if self.distributed and not is_last else nullcontext():
+                # The inputs are made outside the autocast, which would round a cipher's arithmetic.
+                loss, measure = self._forward(next(inputs), photos, epoch)
+                (weight * loss).backward()
+            measured += measure.item()
+        return 0.0 if is_idle else measured
+
+    def _forward(self, inputs: Tensor, photos: Sequence[int], epoch: int) -> tuple[Tensor, Tensor]:
+        objective = self.distributed or self.objective
+        with _autocast(self.model.device, self.settings):
+            if self.backbone_waits(epoch):
+                with torch.no_grad():
+                    inputs = self.model.encoder(inputs)
+            return objective(inputs, photos, epoch / self.settings.epochs)
+
+    def _update_weights(self) -> None:
+        nn.utils.clip_grad_norm_(self.model.parameters(), self.settings.clip or math.inf)
+        steps = self.settings.epochs * self.steps_per_epoch
+        factor = self.settings.rate_factor(self.progress.step, steps)
+        for group in self.optimiser.param_groups:
+            group["lr"] = group["peak"] * factor
+        self.optimiser.step()
+        self.optimiser.zero_grad()
+        self.progress.step += 1
+        self.average.update(self.progress.step)
+
+    def save(self) -> None:
+        """Write all that is needed to go on from here."""
+        now = time.monotonic()
+        self.progress.seconds += now - self.last_saved
+        self.last_saved = now
+        if processes.rank() == 0:
+            path = self.folder / STATE
+            save_state(path, self.model, self.optimiser, self.average.means, self.progress)
+
+    def _resume(self) -> Progress:
+        """Load the folder's state, if it has one."""
+        path = self.folder / STATE
+        if not path.exists():
+            return Progress()
+        progress = load_state(path, self.model, self.optimiser, self.average.means)
+        has_checkpoint = (self.folder / CONFIG).exists() and (self.folder / WEIGHTS).exists()
+        if progress.history and not has_checkpoint:
+            raise VeilcapError(
+                f"{self.folder}: the best epoch's {WEIGHTS} or {CONFIG} is missing, "
+                "so training cannot resume"
+            )
+        return progress
+
+
 def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, str]:
-    """Each photo's caption by its name. Processes take whole batches in turn, so none is padded or counted twice."""
-    size, photos = 64 if model.encoder.frozen else 8, range(len(inputs.examples))
-    plan = [photos[start : start + size] for start in photos[::size]][
-        processes.rank() :: processes.count()
-    ]
+    """Each photo's caption, by its name."""
+    batch_size = 64 if model.encoder.frozen else 8
+    plan = in_batches(range(len(inputs.examples)), batch_size)
+    # Processes take whole batches in turn, so no photo is padded or counted twice.
+    plan = plan[processes.rank() :: processes.count()]
+    batches = zip(plan, inputs.batches(plan), strict=True)
+    mine: dict[int, str] = {}
+    for photos, batch in track(batches, "captioning", len(plan)):
+        mine.update(zip(photos, describe(model, batch, beam), strict=True))
+
     captions: dict[int, str] = {}
-    for part, batch in track(zip(plan, inputs.batches(plan), strict=True), "captioning", len(plan)):
-        captions |= dict(zip(part, describe(model, batch, beam), strict=True))
-    captions = {
-        photo: caption for some in processes.gather(captions) for photo, caption in some.items()
-    }
-    return {inputs.examples[photo].name: captions[photo] for photo in photos}
+    for share in processes.gather(mine):
+        captions.update(share)
+    return {example.name: captions[photo] for photo, example in enumerate(inputs.examples)}
 
 
 def in_bfloat16(device: torch.device, settings: TrainingSettings) -> bool:
-    """Only where the hardware has it: emulated, it is slower than float32."""
+    """Whether to train in bfloat16. It needs the hardware: emulated, it is slower than float32."""
     if device.type == "cpu":
         return settings.cpu_bfloat16 and has_bfloat16()
     return device.type == "cuda" and torch.cuda.is_bf16_supported(including_emulation=False)
@@ -186,45 +246,25 @@ def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None
     if not in_bfloat16(device, settings):
         yield
         return
-    # A cache of cast weights would keep sampling's copies, which have no gradient. cuDNN's attention is left out,
-    # since it makes a new plan for each shape, and captions come in many. So does a CPU's flash attention.
-    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH] + [SDPBackend.FLASH_ATTENTION] * (
-        device.type != "cpu"
-    )
+    # cuDNN's attention and a CPU's flash attention are left out. They make a new plan for each
+    # shape, and captions come in many.
+    kernels = [SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+    if device.type != "cpu":
+        kernels.append(SDPBackend.FLASH_ATTENTION)
+    # A cache of cast weights would keep the copies made for sampling, which have no gradient.
     with torch.autocast(device.type, torch.bfloat16, cache_enabled=False), sdpa_kernel(kernels):
         yield
 
 
-def _share(batch: list[int], micro_batch: int) -> list[list[int]]:
-    """This process's photos, in parts. With none it still has to take part, and does so with a weight of zero."""
-    mine = batch[processes.rank() :: processes.count()] or batch[:1]
-    size = micro_batch or len(mine)
-    return [mine[start : start + size] for start in range(0, len(mine), size)]
-
-
 def _optimiser(model: Captioner, settings: TrainingSettings) -> torch.optim.Optimizer:
-    groups: dict[tuple[float, float], list[Tensor]] = {}
+    """AdamW. The backbone has a learning rate of its own, and biases and norms do not decay."""
+    groups: dict[tuple[float, float], dict[str, Any]] = {}
     for name, weight in model.named_parameters():
-        if weight.requires_grad:
-            rate = settings.backbone_rate if name.startswith("encoder.") else settings.rate
-            groups.setdefault((rate, settings.weight_decay if weight.ndim > 1 else 0.0), []).append(
-                weight
-            )
-    listed = [
-        {"params": some, "peak": rate, "weight_decay": decay}
-        for (rate, decay), some in groups.items()
-    ]
-    return torch.optim.AdamW(listed, fused=model.device.type in ("cpu", "cuda"))
-
-
-@contextmanager
-def _swapped(weights: dict[str, nn.Parameter], others: dict[str, Tensor]) -> Iterator[None]:
-    def swap() -> None:
-        for name in others:
-            weights[name].data, others[name] = others[name], weights[name].data
-
-    swap()
-    try:
-        yield
-    finally:
-        swap()
+        if not weight.requires_grad:
+            continue
+        rate = settings.backbone_rate if name.startswith("encoder.") else settings.rate
+        decay = settings.weight_decay if weight.ndim > 1 else 0.0
+        if (rate, decay) not in groups:
+            groups[rate, decay] = {"params": [], "peak": rate, "weight_decay": decay}
+        groups[rate, decay]["params"].append(weight)
+    return torch.optim.AdamW(list(groups.values()), fused=model.device.type in ("cpu", "cuda"))

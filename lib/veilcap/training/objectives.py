@@ -1,8 +1,13 @@
-"""What training minimises. An objective is a module, so that DistributedDataParallel can wrap all of one step."""
+"""What training minimises.
+
+An objective is a module, so that DistributedDataParallel can wrap all of one step.
+Shapes: B photos, K captions for each, T tokens, V words.
+"""
 
 from collections.abc import Sequence
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from veilcap.data.corpus import Example
@@ -16,18 +21,23 @@ from veilcap.training.settings import TrainingSettings
 class Likelihood(nn.Module):
     """Cross-entropy on the reference captions. A photo is encoded once, for all of them."""
 
-    measure = "loss"
+    measure = "loss"  # what the log reports
 
     def __init__(
         self, model: Captioner, examples: Sequence[Example], settings: TrainingSettings
     ) -> None:
         super().__init__()
-        self.model, self.settings = model, settings
-        encode, longest = model.vocabulary.encode, model.settings.max_length - 1
-        self.captions = [
-            [[*encode(text)[:-1][:longest], END] for text in example.captions]
-            for example in examples
-        ]
+        self.model = model
+        self.settings = settings
+        self.captions = []  # for each photo, the tokens of each caption
+        for example in examples:
+            self.captions.append([self._tokens(text) for text in example.captions])
+
+    def _tokens(self, text: str) -> list[int]:
+        """A caption that is too long loses its last words, and still ends with END."""
+        words = self.model.vocabulary.encode(text)[:-1]
+        most_words = self.model.settings.max_length - 1
+        return [*words[:most_words], END]
 
     def size(self, photos: Sequence[int]) -> int:
         """What a batch's sums are divided by, whichever process holds which of its photos."""
@@ -36,40 +46,43 @@ class Likelihood(nn.Module):
     def forward(
         self, inputs: Tensor, photos: Sequence[int], progress: float
     ) -> tuple[Tensor, Tensor]:
-        """The summed loss, and the sum of what the log reports. `progress` runs from 0 to 1 over the training."""
-        tokens = padded([self.captions[photo] for photo in photos], inputs.device)
-        memory, own_share = self.model.encode(inputs), self.settings.scheduled_sampling * progress
-        scores = (
-            self._mixed_scores(memory, tokens, own_share)
-            if own_share
-            else self.model.score_words(memory, tokens)
-        )
-        surprise = nn.functional.nll_loss(scores, tokens[tokens != PAD], reduction="sum")
-        smoothing = self.settings.smoothing
-        return (1 - smoothing) * surprise - smoothing * scores.sum() / scores.shape[1], surprise
+        """The summed loss, and the sum of the `measure`.
 
-    def _mixed_scores(self, memory: Tensor, tokens: Tensor, own_share: float) -> Tensor:
-        """Scheduled sampling (Bengio et al. 2015): some input words are drawn from the step before."""
-        cache, given, steps = (
-            self.model.start(memory, tokens.shape[1]),
-            torch.full_like(tokens[..., 0], START),
-            [],
-        )
+        `inputs` are the photos' images or features. `progress` runs from 0 to 1 over the training.
+        """
+        tokens = padded([self.captions[photo] for photo in photos], inputs.device)  # (B, K, T)
+        memory = self.model.encode(inputs)
+        own_share = self.settings.scheduled_sampling * progress
+        if own_share > 0:
+            scores = self._scheduled_scores(memory, tokens, own_share)
+        else:  # teacher forcing: every input word is the reference's
+            scores = self.model.score_words(memory, tokens)  # (words, V)
+        cross_entropy = F.nll_loss(scores, tokens[tokens != PAD], reduction="sum")
+
+        # Label smoothing spreads a share of each target evenly over the vocabulary.
+        smoothing = self.settings.smoothing
+        on_targets = (1 - smoothing) * cross_entropy
+        on_all_words = smoothing * scores.sum() / scores.shape[1]
+        return on_targets - on_all_words, cross_entropy
+
+    def _scheduled_scores(self, memory: Tensor, tokens: Tensor, own_share: float) -> Tensor:
+        """Scheduled sampling (Bengio et al. 2015): a share of input words are the model's own."""
+        cache = self.model.start(memory, tokens.shape[1])
+        latest = torch.full_like(tokens[..., 0], START)  # (B, K)
+        steps = []
         for truth in tokens.unbind(2):
-            steps.append(self.model.step(given, cache))
-            given = torch.where(
-                torch.rand(truth.shape, device=truth.device) < own_share,
-                draw(steps[-1].detach()),
-                truth,
-            )
+            scores = self.model.step(latest, cache)  # (B, K, V)
+            steps.append(scores)
+            use_own = torch.rand(truth.shape, device=truth.device) < own_share
+            latest = torch.where(use_own, draw(scores.detach()), truth)
         return torch.stack(steps, 2)[tokens != PAD]
 
 
 class SelfCritical(Likelihood):
-    """Rennie et al. 2017: make a sampled caption likelier by as much as its CIDEr-D beats a baseline.
+    """Make a sampled caption likelier as far as its CIDEr-D beats a baseline (Rennie et al. 2017).
 
-    The baseline is the mean reward of the photo's other samples. The end token counts as a word, so that a caption
-    which stops at "on a" loses the n-grams with which real sentences end.
+    The baseline is the mean reward of the photo's other samples. The end token counts as a word, so
+    that a caption which stops at "on a" loses the n-grams with which real sentences end.
     """
 
     measure = "reward"
@@ -86,24 +99,28 @@ class SelfCritical(Likelihood):
     def forward(
         self, inputs: Tensor, photos: Sequence[int], progress: float
     ) -> tuple[Tensor, Tensor]:
-        memory, count, temperature = (
-            self.model.encode(inputs),
-            self.settings.samples,
-            self.settings.temperature,
-        )
-        with evaluating(
-            self.model
-        ):  # without dropout, the captions are scored by the policy that drew them
-            tokens = sample(self.model, memory, count, temperature)
-            scores = self.model.score_words(memory, tokens) / temperature
-            scores = scores.index_fill(1, tokens.new_tensor(NEVER_SAID), -torch.inf).log_softmax(1)
-        rewards = (
-            torch.from_numpy(self.reward(photos, tokens.cpu().numpy())).float().to(inputs.device)
-        )
-        advantages = rewards - (rewards.sum(1, keepdim=True) - rewards) / (count - 1)
-        said = tokens != PAD
-        chosen = scores.gather(1, tokens[said][:, None])[:, 0]
-        return -(advantages[..., None].expand_as(tokens)[said] * chosen).sum(), rewards.sum()
+        count = self.settings.samples
+        temperature = self.settings.temperature
+        memory = self.model.encode(inputs)
+        # The captions must be scored by the very policy that drew them: without dropout, at the
+        # same temperature, and without the words that are never said.
+        with evaluating(self.model):
+            tokens = sample(self.model, memory, count, temperature)  # (B, K, T)
+            logits = self.model.score_words(memory, tokens) / temperature  # (words, V)
+        logits = logits.index_fill(1, tokens.new_tensor(NEVER_SAID), -torch.inf)
+        scores = logits.log_softmax(1)
+
+        rewards = torch.from_numpy(self.reward(photos, tokens.cpu().numpy()))
+        rewards = rewards.float().to(inputs.device)  # (B, K)
+        baselines = (rewards.sum(1, keepdim=True) - rewards) / (count - 1)
+        advantages = rewards - baselines
+
+        # REINFORCE: each word's log-probability is weighed by its caption's advantage.
+        is_word = tokens != PAD
+        log_probabilities = scores.gather(1, tokens[is_word][:, None])[:, 0]  # (words,)
+        word_advantages = advantages[..., None].expand_as(tokens)[is_word]  # (words,)
+        loss = -(word_advantages * log_probabilities).sum()
+        return loss, rewards.sum()
 
 
 OBJECTIVES = {"likelihood": Likelihood, "self-critical": SelfCritical}

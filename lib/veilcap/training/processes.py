@@ -1,4 +1,7 @@
-"""Work shared between the processes that `torchrun` starts. In a single process, each function does the obvious."""
+"""Work shared between the processes that `torchrun` starts.
+
+Every function also works in a single process, which is then the first of one.
+"""
 
 import os
 from collections.abc import Iterator
@@ -15,14 +18,16 @@ T = TypeVar("T")
 
 @contextmanager
 def joined(device: torch.device) -> Iterator[torch.device]:
-    """Join `torchrun`'s group, if this process was started by it, and give the device that is this process's."""
+    """Join `torchrun`'s group, if it started this process, and give this process's device."""
     if "LOCAL_RANK" not in os.environ or dist.is_initialized():
         yield device
         return
+    backend = "gloo"
     if device.type == "cuda":
+        backend = "nccl"
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    dist.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=timedelta(hours=4))
+    dist.init_process_group(backend, timeout=timedelta(hours=4))
     try:
         yield device
     finally:
@@ -30,22 +35,30 @@ def joined(device: torch.device) -> Iterator[torch.device]:
 
 
 def rank() -> int:
+    """This process's number, from 0. Only the first one writes files."""
     return dist.get_rank() if dist.is_initialized() else 0
 
 
 def count() -> int:
+    """The number of processes."""
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
 def gather(value: T) -> list[T]:
-    """Every process's value, in the order of their ranks. No process goes on until all have arrived."""
+    """Every process's value, in the order of their ranks."""
     values = [value] * count()
     if count() > 1:
         dist.all_gather_object(values, value)
     return values
 
 
+def wait_for_all() -> None:
+    """No process goes on until all have arrived here."""
+    gather(None)
+
+
 def share_buffers(model: nn.Module) -> None:
-    """Give all processes the first one's BatchNorm statistics, which are the ones that get saved."""
-    for buffer in model.buffers() if count() > 1 else ():
-        dist.broadcast(buffer, 0)
+    """Give all processes the first one's BatchNorm statistics, which are those that get saved."""
+    if count() > 1:
+        for buffer in model.buffers():
+            dist.broadcast(buffer, 0)

@@ -1,4 +1,7 @@
-"""What a trained row says about the sample photos. Records keep it, so that figures need neither model nor data set."""
+"""What a trained row says about the sample photos.
+
+Records keep it, so that figures need neither the model nor a data set.
+"""
 
 from typing import Any
 
@@ -6,20 +9,26 @@ import torch
 from torch import Tensor
 
 from veilcap.data.corpus import Example
-from veilcap.data.regions import Edges, to_edges
+from veilcap.data.regions import WHOLE, to_edges
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.decoding import describe
 from veilcap.models.transformer import Transformer
 from veilcap.training.inputs import Images
 
-# Each sample with each kind of region that it has, as "photo/kind". The kind is "none" if it has none.
-CASES = [
-    f"{name}/{kind}"
-    for name, photo in SAMPLES.items()
-    for kind in dict.fromkeys(box.kind for box in photo.boxes) or ["none"]
-]
-ATTENDED = "astronaut/face"
+
+def _cases() -> list[str]:
+    """Each sample with each kind of region that it has, as "photo/kind", or as "photo/none"."""
+    cases = []
+    for name, photo in SAMPLES.items():
+        kinds = dict.fromkeys(box.kind for box in photo.boxes)
+        for kind in kinds or ["none"]:
+            cases.append(f"{name}/{kind}")
+    return cases
+
+
+CASES = _cases()
+ATTENDED = "astronaut/face"  # the case whose attention maps are kept
 
 
 def case_image(
@@ -28,32 +37,29 @@ def case_image(
     """The case as a row's model gets it: (6, size, size)."""
     name, kind = case.split("/")
     photo = sample(name)
-    regions: list[Edges] = (
-        [(0, 0, 1, 1)] if whole else [to_edges(box, photo.pixels) for box in photo.regions(kind)]
-    )
-    images = Images(
-        [Example(name, photo.path, photo.captions)],
-        {name: regions},
-        [cipher],
-        size,
-        seed,
-        torch.device("cpu"),
-    )
-    return next(images.batches([[0]]))[0]
+    regions = [WHOLE]
+    if not whole:
+        regions = [to_edges(box, photo.pixels) for box in photo.regions(kind)]
+    example = Example(name, photo.path, photo.captions)
+    images = Images([example], {name: regions}, [cipher], size, seed, torch.device("cpu"))
+    (batch,) = images.batches([[0]])
+    return batch[0]
 
 
 @torch.no_grad()
 def showcase(model: Captioner, cipher: str, whole: bool, seed: int, beam: int) -> dict[str, Any]:
-    """Each case's caption, and for a transformer where it looks for each word of one, in thousandths."""
-    images = {
-        case: case_image(case, cipher, whole, model.settings.size, seed)[None].to(model.device)
-        for case in CASES
-    }
-    captions = {case: describe(model, image, beam)[0] for case, image in images.items()}
+    """Each case's caption. Of a transformer, also where it looks for each word of one case."""
+    images = {}
+    captions = {}
+    for case in CASES:
+        image = case_image(case, cipher, whole, model.settings.size, seed)
+        images[case] = image[None].to(model.device)
+        captions[case] = describe(model, images[case], beam)[0]
     if not isinstance(model, Transformer):
         return {"captions": captions}
+
     tokens = padded([[model.vocabulary.encode(captions[ATTENDED])]], model.device)
-    maps = model.attention_maps(model.encode(images[ATTENDED]), tokens)[
-        0, 0, :-1
-    ]  # (words, grid, grid)
-    return {"captions": captions, "attention": (maps * 1000).round().int().tolist()}
+    memory = model.encode(images[ATTENDED])
+    maps = model.attention_maps(memory, tokens)[0, 0, :-1]  # (words, grid, grid), without END
+    thousandths = (maps * 1000).round().int()
+    return {"captions": captions, "attention": thousandths.tolist()}

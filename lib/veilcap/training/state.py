@@ -20,7 +20,7 @@ FORMAT = 1
 
 @dataclass
 class Progress:
-    """`history` has one entry for each finished epoch. The sums are those of the epoch under way."""
+    """`history` has one entry for each finished epoch. The sums are of the epoch under way."""
 
     step: int = 0
     seconds: float = 0.0
@@ -30,8 +30,18 @@ class Progress:
 
     @property
     def best_epoch(self) -> int:
-        """The later of equals: with one dev photo, every CIDEr is 0."""
-        return int(max(reversed(self.history), key=lambda entry: entry["dev_CIDEr"])["epoch"])
+        """The later of equals wins: with one dev photo, every CIDEr is 0."""
+        best = max(reversed(self.history), key=lambda entry: entry["dev_CIDEr"])
+        return int(best["epoch"])
+
+    def finish_epoch(self, measure: str, dev_cider: float) -> float:
+        """Enter the epoch in the history, and return its mean of the measure."""
+        mean = self.measure_sum / self.size_sum
+        epoch = len(self.history) + 1
+        self.history.append({"epoch": epoch, measure: mean, "dev_CIDEr": dev_cider})
+        self.measure_sum = 0.0
+        self.size_sum = 0
+        return mean
 
 
 def save_state(
@@ -41,21 +51,23 @@ def save_state(
     average: dict[str, Tensor],
     progress: Progress,
 ) -> None:
-    tensors = {f"model/{name}": tensor for name, tensor in learned_state(model).items()}
-    tensors |= {f"average/{name}": tensor for name, tensor in average.items()}
+    """Each tensor's name starts with the part that it belongs to."""
+    parts = {"model": learned_state(model), "average": average}
     for index, moments in optimiser.state_dict()["state"].items():
-        tensors |= {f"optimiser/{index}/{name}": tensor for name, tensor in moments.items()}
+        parts[f"optimiser/{index}"] = moments
+    copies = {}
+    for part, tensors in parts.items():
+        for name, tensor in tensors.items():
+            # A copy, since safetensors refuses tensors that share memory, as tied weights do.
+            copies[f"{part}/{name}"] = tensor.detach().to("cpu", copy=True).contiguous()
     metadata = {"format": str(FORMAT), "progress": json.dumps(asdict(progress))}
-    # Copies, since safetensors refuses tensors that share memory, as tied weights do.
-    copies = {
-        name: tensor.detach().to("cpu", copy=True).contiguous() for name, tensor in tensors.items()
-    }
     write_bytes(path, save(copies, metadata))
 
 
 def load_state(
     path: Path, model: Captioner, optimiser: Optimizer, average: dict[str, Tensor]
 ) -> Progress:
+    """Fill the model, the optimiser and the average with what `save_state` wrote."""
     parts: dict[str, dict[str, Tensor]] = {"model": {}, "average": {}, "optimiser": {}}
     try:
         with safe_open(path, "pt") as stored:
@@ -68,17 +80,24 @@ def load_state(
         raise VeilcapError(
             f"{path}: missing or damaged, so training cannot resume ({error})"
         ) from error
+
     model.load_state_dict(parts["model"], strict=False)
     for name, tensor in average.items():
         tensor.copy_(parts["average"][name])
+    _load_moments(optimiser, parts["optimiser"])
+    return Progress(**json.loads(metadata["progress"]))
+
+
+def _load_moments(optimiser: Optimizer, tensors: dict[str, Tensor]) -> None:
+    """`tensors` are named by a weight's number and a moment, such as "3/exp_avg"."""
     weights = [weight for group in optimiser.param_groups for weight in group["params"]]
     moments: dict[int, dict[str, Tensor]] = {}
-    for key, tensor in parts["optimiser"].items():
-        index, name = key.split("/")
-        if tensor.ndim:  # a fused optimiser needs its moments laid out like the weight, which may be channels-last
-            tensor = weights[int(index)].detach().clone().copy_(tensor)
-        moments.setdefault(int(index), {})[name] = tensor
-    optimiser.load_state_dict(
-        {"state": moments, "param_groups": optimiser.state_dict()["param_groups"]}
-    )
-    return Progress(**json.loads(metadata["progress"]))
+    for key, tensor in tensors.items():
+        number, name = key.split("/")
+        index = int(number)
+        if tensor.ndim > 0:
+            # A fused optimiser needs a moment laid out like its weight, which may be channels-last.
+            tensor = weights[index].detach().clone().copy_(tensor)
+        moments.setdefault(index, {})[name] = tensor
+    groups = optimiser.state_dict()["param_groups"]
+    optimiser.load_state_dict({"state": moments, "param_groups": groups})
