@@ -30,6 +30,7 @@ NOTEBOOK_ROWS = {
         "cloaks": "cloak-*",
         "attacks": "say-ort-model-alpha1 say-ort-model-alpha1-forced"
         " say-ort-human-alpha1 say-ort-human-alpha1-forced",
+        "cloak-checks": "*",
         "transfer": "*",
     },
     "09_privacy_audit": {

@@ -6,7 +6,7 @@ has rows of its own.
 
 from typing import Any
 
-from veilcap.studies import paper1, paper2
+from veilcap.studies import cloak_checks, paper1, paper2
 from veilcap.studies.rows import Cell
 from veilcap.studies.study import Study, check_profile
 from veilcap.studies.unseen_captioner import TransferCloak
@@ -17,7 +17,8 @@ READERS = ("flickr8k-only", "dual-stream", "sat", "att-scst", "ort")  # of each 
 def studies(profile: str) -> list[Study]:
     if profile != "cpu":
         return []
-    return [Study("cloaks", rows(profile)), Study("transfer", transfer_rows())]
+    found = [Study("cloaks", rows(profile)), Study("transfer", transfer_rows())]
+    return found + cloak_checks.studies(profile)
 
 
 def rows(profile: str) -> dict[str, Cell]:
