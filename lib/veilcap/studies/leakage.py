@@ -22,9 +22,10 @@ from veilcap.encryption.ciphers import CIPHERS, as_channels
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import build_captioner
 from veilcap.models.encoder import resize, to_image, to_pixels
-from veilcap.photos import encode_png, read_photo, read_rgb
-from veilcap.protection.keys import Key, Keyring
-from veilcap.protection.kinds import Kind, PhotoFile
+from veilcap.photos import read_photo, read_rgb
+from veilcap.protection.keyring import Keyring
+from veilcap.protection.keys import Key
+from veilcap.protection.making import Options, make_protected
 from veilcap.regions.boxes import Box, union
 from veilcap.regions.detectors import find
 from veilcap.regions.faces import find_faces, yunet
@@ -116,11 +117,10 @@ class FileLeakage(Job):
         boxes = find(photo.rgb)
         if not boxes:
             return example.path, []
-        kind = Kind(Keyring(Key.generate()), None, "aes", self.format, None, None, False)
-        protected = kind.make(example.path, photo, boxes)
-        content = protected.content if isinstance(protected, PhotoFile) else encode_png(protected)
+        options = Options(cipher="aes") if self.format == "png" else Options(format="jpeg")
+        protected = make_protected(example.path, photo, boxes, Keyring(Key.generate()), options)
         path = folder / f"{example.name}.{self.format}"
-        write_bytes(path, content)
+        write_bytes(path, protected.content)
         return path, [to_edges(box, protected.pixels) for box in boxes]
 
 
