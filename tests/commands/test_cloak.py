@@ -9,6 +9,7 @@ from command_line import command
 from PIL import Image
 
 import veilcap
+from veilcap.attacks import pgd
 from veilcap.attacks.channels import SAVED, SURVIVE, Channel
 from veilcap.attacks.victims import OwnVictim
 from veilcap.attacks.wordlists import meaningful, similar
@@ -141,10 +142,15 @@ def test_a_cloaked_photo_with_ciphertext_in_place_still_reveals(tmp_path, victim
     assert cloaked.met
     assert "dog" in veilcap.caption(tmp_path / "out.png", victim).split()
     assert open_photo(tmp_path / "out.png").chunks == protected.chunks
+    assert cloaked.photo.is_complex == (cipher == "drpe")
     for source in (cloaked.path, cloaked.photo):
-        with pytest.warns(VeilcapWarning, match="outside"):
-            revealed = veilcap.reveal(source, key)
-        assert np.array_equal(revealed.pixels[FACE.slices], pixels[FACE.slices])
+        with pytest.warns(VeilcapWarning, match="changed"):
+            assert np.array_equal(veilcap.reveal(source, key).pixels, pixels)
+
+    # Without the payload, the ciphertext in place still gives the regions back.
+    with pytest.warns(VeilcapWarning, match="outside"):
+        revealed = veilcap.reveal(open_photo(cloaked.path), key)
+    assert np.array_equal(revealed.pixels[FACE.slices], pixels[FACE.slices])
 
 
 @pytest.mark.parametrize("sent", ["sent.jpg", "sent.png"])
@@ -168,7 +174,7 @@ def test_a_cloaked_envelope_gives_back_the_original(tmp_path, victim, sent, outp
 
 
 @pytest.mark.filterwarnings("ignore:.*likeness")
-def test_cells_stay_readable_under_the_strongest_cloak_and_after_sharing(tmp_path, victim):
+def test_cells_stay_readable_under_the_strongest_cloak_once_shared(tmp_path, victim, monkeypatch):
     def as_a_site_shares_it(path):
         stream = io.BytesIO()
         Image.open(path).resize((1080, 1080)).save(stream, "JPEG", quality=75)
@@ -177,7 +183,8 @@ def test_cells_stay_readable_under_the_strongest_cloak_and_after_sharing(tmp_pat
     key = veilcap.keygen()
     sent = tmp_path / "sent.jpg"
     veilcap.protect(sample("astronaut").pixels, key, sent, boxes=[FACE], survive="jpeg")
-    goal = {"say": "snow the of dog a a", "model": victim, "steps": 25}
+    monkeypatch.setattr(pgd, "JPEG_STRIDES", 40)  # so that a few steps reach the lowest PSNR
+    goal = {"say": "snow the of dog a a", "model": victim, "steps": 3}
     cloaked = veilcap.cloak(sent, tmp_path / "out.jpg", **goal)
     assert cloaked.psnr < 33
 

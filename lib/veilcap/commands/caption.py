@@ -12,8 +12,8 @@ from typer import Exit, Option
 
 from veilcap.commands.flags import Beam, Device, ModelName, Photos, Recursive
 from veilcap.photos import Source, list_photos
-from veilcap.protection.folders import run
 from veilcap.protection.protected import open_photo
+from veilcap.protection.workers import work_through
 from veilcap.support.errors import VeilcapWarning
 from veilcap.support.files import PathLike
 from veilcap.support.limits import BeamWidth
@@ -89,6 +89,6 @@ def _in_batches(files: list[Path], model: "Captioner", beam: int) -> Iterator[tu
 def _for_each(files: list[Path], work: Callable[[Path], T]) -> Iterator[tuple[Path, T]]:
     """Each file with the result of its work. A file that fails is reported and left out."""
     tasks = {file: partial(work, file) for file in files}
-    for outcome in run(tasks, "caption"):
+    for outcome in work_through(tasks, "caption"):
         if outcome.value is not None:
             yield outcome.photo, outcome.value

@@ -28,8 +28,9 @@ from veilcap.commands.flags import (
     Steps,
 )
 from veilcap.photos import Source, list_photos, name_of
+from veilcap.protection.destinations import destination_for, plan
 from veilcap.protection.envelope import payload_of
-from veilcap.protection.folders import destination_for, plan, run
+from veilcap.protection.workers import work_through
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike
 from veilcap.support.limits import BeamWidth, GreyLevels, StepCount
@@ -235,7 +236,7 @@ def cloak_command(
     model_name = cloak_judges.JUDGE if by_default_judge else model
     work = {file: partial(cloak_one, file, to) for file, to in destinations.items()}
     tally = Counter[str]()
-    for outcome in run(work, "cloak"):
+    for outcome in work_through(work, "cloak"):
         cloaked = outcome.value
         if cloaked is None:
             tally["failed"] += 1

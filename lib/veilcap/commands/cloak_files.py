@@ -2,14 +2,15 @@
 
 import io
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
 from PIL import Image
 
 from veilcap.photos import Photo, Source, encode_jpeg, encode_png, name_of
-from veilcap.protection.folders import is_kind, warn_of_losses
-from veilcap.protection.kinds import PhotoFile
+from veilcap.protection.destinations import has_suffix, warn_of_losses
+from veilcap.protection.envelope import PhotoFile
 from veilcap.protection.protected import ProtectedPhoto, open_photo
 from veilcap.support.errors import VeilcapError, VeilcapWarning
 from veilcap.support.files import PathLike
@@ -21,7 +22,7 @@ def output_suffix(format: str | None, output: PathLike | None) -> str:
     check_value("format", format, Literal["png", "jpeg"] | None)
     if format == "jpeg":
         return ".jpg"
-    if format is None and output and is_kind(Path(output), ".jpg"):
+    if format is None and output and has_suffix(Path(output), ".jpg"):
         return ".jpg"
     return ".png"
 
@@ -59,6 +60,8 @@ def saved_as_file(photo: Photo, jpeg: bool, payload: bytes = b"") -> tuple[bytes
     picture = encode_jpeg(photo) if jpeg else encode_png(photo)
     saved = open_photo(Image.open(io.BytesIO(picture)))
     content = picture + payload
-    if payload:
+    if isinstance(saved, ProtectedPhoto):  # it keeps its regions, which a captioner may read
+        saved = replace(saved, content=content)
+    elif payload:
         saved = PhotoFile(saved.pixels, saved.profile, content=content)
     return content, saved
