@@ -6,9 +6,10 @@ import zlib
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PIL import Image, ImageCms, TiffImagePlugin
+from PIL import Image, ImageCms, PngImagePlugin, TiffImagePlugin
 
 import veilcap
 from veilcap import Box, VeilcapError
@@ -91,7 +92,8 @@ def test_any_photo_comes_back_exactly_and_no_pixel_of_a_box_survives(
     read.path.write_bytes(saved(image, kind[0], orientation))
     upright, mask, survives = read_photo(image).pixels, union(boxes, width, height), True
     for _ in range(2):  # noise meets a pixel's colour once in 2**24
-        veilcap.protect(read.path, KEY, output, boxes=boxes, force=True)
+        options = {"boxes": boxes, "find": "none", "cipher": "aes", "force": True}
+        veilcap.protect(read.path, KEY, output, **options)
         shown = np.array(Image.open(output))
         survives &= (shown == upright)[mask][:, :3].all(1)
     assert not survives.any() and (shown[mask][:, 3:] == 255).all()
@@ -196,15 +198,50 @@ def test_a_profile_for_grey_does_not_drain_a_colour_photo(read):
 def test_a_face_that_is_all_but_transparent_is_found(alpha):
     image = Image.fromarray(sample("astronaut").pixels[:256, 100:356])
     image.putalpha(alpha)
-    assert veilcap.protect(image, KEY).mask[70:174, 80:168].all()
+    assert veilcap.protect(image, KEY, cipher="aes").mask[70:174, 80:168].all()
 
 
 def test_a_picture_under_alpha_0_is_hidden_without_a_box_and_comes_back(tmp_path):
     pixels = np.dstack([CAT, np.full((64, 96), 255, np.uint8)])
     pixels[:, 48:, 3] = 0
-    veilcap.protect(pixels, KEY, tmp_path / "a.png", boxes=[(1, 1, 4, 4)])
+    veilcap.protect(pixels, KEY, tmp_path / "a.png", boxes=[(1, 1, 4, 4)], cipher="aes")
     with Image.open(tmp_path / "a.png") as image:
         assert not np.array(image)[:, 48:].any()
-        assert np.array_equal(veilcap.reveal(image, KEY).pixels, pixels)
+        assert np.array_equal(veilcap.reveal(open_photo(image), KEY).pixels, pixels)
     pixels[:, 48:, :3] = 255  # an ordinary cut-out hides nothing
-    assert len(veilcap.protect(pixels, KEY, boxes=[(1, 1, 4, 4)]).chunks) == 1
+    assert len(veilcap.protect(pixels, KEY, boxes=[(1, 1, 4, 4)], cipher="aes").chunks) == 1
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "WEBP", "PNG", "TIFF", "AVIF"])
+@pytest.mark.parametrize("orientation", [1, 8])
+def test_an_orientation_left_in_the_xmp_turns_nothing(read, kind, orientation):
+    xmp = b'<x:xmpmeta><rdf:Description tiff:Orientation="6"/></x:xmpmeta>'
+    text = PngImagePlugin.PngInfo()
+    text.add_itxt("XML:com.adobe.xmp", xmp.decode())
+    options = {"xmp": xmp, "pnginfo": text}
+    if kind == "TIFF":
+        options = {"tiffinfo": {700: xmp, 0x0112: 8} if orientation == 8 else {700: xmp}}
+    if orientation == 1:
+        options["exif"] = b""
+    pixels = read(saved(CAT, kind, orientation, **options))
+    assert pixels.shape == (64, 96, 3) and abs(pixels - np.asarray(CAT, int)).mean() < 8
+
+
+@pytest.mark.parametrize("tile", [None, (32, 32)])
+@pytest.mark.parametrize("byteorder", ["<", ">"])
+@pytest.mark.parametrize(("kind", "step"), [("u1", 1), ("u2", 257)])
+def test_a_tiff_with_separate_planes_is_read_rightly(read, kind, step, byteorder, tile):
+    planes = np.asarray(CAT, kind).transpose(2, 0, 1) * step
+    options = {"photometric": "rgb", "planarconfig": "separate", "byteorder": byteorder}
+    tifffile.imwrite(stream := io.BytesIO(), planes, tile=tile, **options)
+    assert np.array_equal(read(stream.getvalue()), CAT)
+
+
+def test_a_tiff_that_would_be_misread_is_refused_and_a_signed_one_is_not(read):
+    grey = np.asarray(CAT.convert("L"))
+    options = {"planarconfig": "separate", "extrasamples": ["unassalpha"]}
+    tifffile.imwrite(stream := io.BytesIO(), np.stack([grey, grey]), **options)
+    with pytest.raises(VeilcapError, match="separate planes"):
+        read(stream.getvalue())
+    tifffile.imwrite(stream := io.BytesIO(), np.array([[0, 16384, 32767]], "i2"))
+    assert read(stream.getvalue())[0, :, 0].tolist() == [0, 128, 255]

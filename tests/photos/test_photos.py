@@ -1,4 +1,5 @@
 import io
+import logging
 import struct
 import warnings
 import zlib
@@ -156,3 +157,55 @@ def test_a_folder_gives_each_visible_photo_once(tmp_path):
     for name in ("b.JPG", "a.png", ".DS_Store", "._a.png", "notes.txt"):
         (tmp_path / name).touch()
     assert [path.name for path in list_photos([tmp_path, tmp_path / "a.png"])] == ["a.png", "b.JPG"]
+
+
+def test_display_p3_without_a_profile_is_converted(tmp_path):
+    pillow_heif.register_heif_opener()
+    colours = {
+        "color_primaries": 12,
+        "transfer_characteristics": 13,
+        "matrix_coefficients": 6,
+        "full_range_flag": 1,
+    }
+    Image.new("RGB", (64, 64), (234, 51, 35)).save(
+        tmp_path / "a.heic", quality=100, save_nclx_profile=True, **colours
+    )
+    assert (
+        abs(read_photo(tmp_path / "a.heic").pixels[9, 9] - np.array([255, 0, 0])).max() < 12
+    )  # sRGB's red
+
+
+def test_a_gamma_and_a_deep_ppm_are_told(tmp_path):
+    (linear := PngImagePlugin.PngInfo()).add(b"gAMA", (100_000).to_bytes(4))
+    Image.fromarray(PIXELS).save(tmp_path / "a.png", pnginfo=linear)
+    (tmp_path / "a.ppm").write_bytes(b"P6 1 1 65535 " + bytes(6))
+    assert "colour space" in read_photo(tmp_path / "a.png").lost[0]
+    assert read_photo(tmp_path / "a.ppm").lost == ("precision beyond 8 bits",)
+
+
+def test_what_a_folder_leaves_out_is_counted(tmp_path, caplog):
+    for name in ("a.jpg", "b.mov", ".DS_Store"):
+        (tmp_path / name).touch()
+    with caplog.at_level(logging.INFO, "veilcap"), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(logging.getLogger("veilcap"), "propagate", True)
+        assert list(list_photos(tmp_path)) == [tmp_path / "a.jpg"]
+    assert f"left out videos (1): {tmp_path / 'b.mov'}" in caplog.text
+
+
+@pytest.mark.parametrize("tags", [{254: 1}, {50706: b"\x01\x04\x00\x00"}])
+def test_a_raw_files_preview_is_not_taken_for_the_photo(tmp_path, tags):
+    Image.fromarray(PIXELS).save(tmp_path / "a.dng", "TIFF", tiffinfo=tags)
+    with pytest.raises(VeilcapError, match="raw file"):
+        read_photo(tmp_path / "a.dng")
+
+
+@pytest.mark.parametrize(("kind", "white"), [("f4", 1), ("f4", 255), ("i4", 255), ("i4", 65535)])
+def test_floats_and_wide_integers_are_read_on_their_scale(tmp_path, kind, white):
+    Image.fromarray(np.array([[0, white / 5, white]], kind)).save(tmp_path / "a.tif")
+    assert read_photo(tmp_path / "a.tif").pixels[0, :, 0].tolist() == [0, 51, 255]
+
+
+@pytest.mark.parametrize("values", [(0, 4080), (0, 1.5), (-1, 1), (0, 1e6), (0, np.inf)])
+def test_values_on_no_known_scale_are_refused(values):
+    with pytest.raises(VeilcapError, match="on no known scale"):
+        read_photo(Image.fromarray(np.array([values], np.float32)))

@@ -22,13 +22,13 @@ import veilcap
 from veilcap import Box, VeilcapError, VeilcapWarning, reveal
 from veilcap.photos import Photo, encode_png
 from veilcap.protection import container
-from veilcap.protection.keys import Key, holds_key
+from veilcap.protection.keys import Key
 from veilcap.protection.protected import open_photo
 from veilcap.protection.sealing import seal
 
 VECTORS = Path(__file__).parents[1] / "vectors"
 MANIFEST = json.loads((VECTORS / "vectors.json").read_text("utf-8"))
-KEY = Key(bytes.fromhex(MANIFEST["key"]))
+KEY = Key.from_secret(bytes.fromhex(MANIFEST["key"]))
 EXACT = [name for name, vector in MANIFEST["vectors"].items() if vector["expect"] == "exact"]
 quick = settings(max_examples=60, deadline=None, derandomize=True, database=None)
 
@@ -304,30 +304,21 @@ def test_an_orientation_added_later_does_not_lock_the_photo(file):
     assert np.array_equal(reveal(file, KEY).pixels, plaintext(3))
 
 
-@pytest.mark.parametrize("version", [2, 10])
-def test_a_newer_key_is_refused_by_name_and_still_counts_as_a_key(tmp_path, version):
-    (path := tmp_path / "later.key").write_text(f"VEILCAP-KEY-{version}-whatever\n")
-    with pytest.raises(veilcap.NewerFormat, match=f"its format is {version},"):
-        Key.load(path)
-    assert holds_key(path)
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
-@pytest.mark.parametrize("layout", ["{}", "{} \r\n", 'My key, "{}".\n'])
-def test_a_key_loads_however_it_was_saved_and_never_with_a_digit_more_or_less(
-    tmp_path, encoding, layout
-):
-    path, digits = tmp_path / "key", KEY.secret.hex()
-    path.write_bytes(layout.format(f"VEILCAP-KEY-1-{digits.upper()}").encode(encoding))
-    assert Key.load(path) == KEY
-    for typed in (
-        "7" + digits,
-        digits + "7",
-        digits[1:],
-        "o" + digits[1:],
-        f"7{digits[:63]}-{digits[63]}",
-    ):
-        path.write_bytes(layout.format(f"VEILCAP-KEY-1-{typed}").encode(encoding))
-        with pytest.raises(veilcap.UsageError, match="mistyped"):
-            Key.load(path)
-        assert holds_key(path)
+def test_reveal_names_undecodable_files_by_its_own_errors(tmp_path):
+    key, path = veilcap.keygen(), tmp_path / "a.png"
+    path.write_bytes(encode_png(seal(Photo(plaintext(3)), [Box(1, 1, 4, 4)], key)))
+    content = path.read_bytes()
+    start = content.index(b"IDAT")
+    end, short = start + 8 + int.from_bytes(content[start - 4 : start]), content[start : start + 9]
+    path.write_bytes(
+        content[: start - 4]
+        + (5).to_bytes(4)
+        + short
+        + zlib.crc32(short).to_bytes(4)
+        + content[end:]
+    )
+    with pytest.raises(veilcap.Damaged):
+        veilcap.reveal(path, key)
+    path.write_bytes(b"")
+    with pytest.raises(veilcap.NotProtected):
+        veilcap.reveal(path, key)

@@ -1,6 +1,7 @@
 """Bringing a picture of any mode, depth and colour space to 8-bit RGB or RGBA."""
 
 import io
+import re
 from typing import Any
 
 import numpy as np
@@ -105,6 +106,8 @@ def _from_wide_grey(image: Image.Image, layout: str, name: str) -> Image.Image:
     values = np.nan_to_num(np.asarray(image))
     if "I;12" in layout:
         white = 4095
+    elif re.search(r"I;16[BN]?S", layout) and values.min() >= 0:  # signed
+        white = 32767
     elif ";16" in image.mode or image.format in ("PNG", "PPM"):
         white = 65535
     else:

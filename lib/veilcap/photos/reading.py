@@ -132,16 +132,18 @@ def _in_eight_bits(array: np.ndarray) -> np.ndarray:
 
 def _from_file(stream: IO[bytes], name: str, turn: bool) -> Photo:
     try:
-        return _from_image(_opened(stream), name, turn)
+        return _from_image(_opened(stream, name), name, turn)
     except Exception:
         if photo := _from_repaired(stream, name, turn):
             return photo
         raise
 
 
-def _opened(stream: IO[bytes]) -> Image.Image:
+def _opened(stream: IO[bytes], name: str) -> Image.Image:
     image = Image.open(stream, formats=readable_formats())
     has_planes = getattr(image, "tag_v2", {}).get(Base.PlanarConfiguration) == 2
+    if has_planes and image.mode in ("LA", "PA"):  # Pillow would lose the alpha
+        raise VeilcapError(f"{name}: grey and alpha in separate planes; export it as a PNG")
     if has_planes:
         # Pillow's own decoder takes each plane of a TIFF for 8 bits. libtiff reads them rightly.
         stream.seek(0)
@@ -154,7 +156,8 @@ def _from_repaired(stream: IO[bytes], name: str, turn: bool) -> Photo | None:
     """The photo of a file that did not open, if its pixels are whole all the same."""
     for copies in repair.copies(stream):
         with suppress(Exception):
-            photo, *others = (_from_image(_opened(io.BytesIO(each)), name, turn) for each in copies)
+            images = [_opened(io.BytesIO(copy), name) for copy in copies]
+            photo, *others = (_from_image(image, name, turn) for image in images)
             if not all(np.array_equal(photo.pixels, other.pixels) for other in others):
                 continue
             was_stripped = len(copies[0]) <= stream.tell()

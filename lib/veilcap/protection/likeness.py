@@ -55,8 +55,8 @@ def pasted(rgb: np.ndarray, sheet: np.ndarray, patches: Sequence[Box], shape: Si
         x, y, w, h = patch.scaled(shape, picture.size).place
         corners = np.divide([(x, y), (x + w, y + h)], picture.size) * shape  # on the grid
         corners += left - patch.x, -patch.y  # on the sheet
-        corners = corners * pixels_per_cell + _OVERHANG
-        part = padded.resize((w, h), Image.Resampling.LANCZOS, tuple(corners.flat))
+        (x0, y0), (x1, y1) = corners * pixels_per_cell + _OVERHANG
+        part = padded.resize((w, h), Image.Resampling.LANCZOS, (x0, y0, x1, y1))
         picture.paste(part, (x, y))
         left += patch.w + GUTTER
     return np.array(picture)

@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from veilcap.photos import SUFFIXES
+from veilcap.regions.boxes import Box
 from veilcap.regions.corrections import Corrections
 from veilcap.regions.given import NOT_PIXELS, OTHER_UNIT, SIDES, as_box, check_units
 from veilcap.support.errors import UsageError, VeilcapError
@@ -52,8 +53,8 @@ def read_regions(path: PathLike) -> Regions:
     text = read_text(path)
     entries = _json_entries(path, text) if _is_json(path, text) else _table_entries(path, text)
 
-    added = defaultdict(list)
-    dropped = defaultdict(list)
+    added: dict[str | None, list[Box]] = defaultdict(list)
+    dropped: dict[str | None, list[Box]] = defaultdict(list)
     for entry in entries:
         try:
             _check_entry(entry)

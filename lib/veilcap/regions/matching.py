@@ -95,7 +95,7 @@ def _by_ending(photos: Sequence[Path]) -> dict[Ending, list[Path]]:
 
 
 def _moved_to(
-    name: str, by_ending: Mapping[Ending, list[Path]], digest: Callable[[PathLike], str | None]
+    name: str, by_ending: Mapping[Ending, list[Path]], digest: Callable[[str | Path], str | None]
 ) -> list[Path]:
     """The photos that share the longest ending with a name from another folder."""
     parts = _parts(name)
@@ -148,7 +148,7 @@ def _parts(name: str) -> Ending:
     return tuple(part for part in parts if part not in ("", ".", ".."))
 
 
-def _digest(path: PathLike) -> str | None:
+def _digest(path: str | Path) -> str | None:
     try:
         return hashlib.sha256(Path(path).read_bytes()).hexdigest()
     except (OSError, ValueError):

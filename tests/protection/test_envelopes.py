@@ -7,6 +7,8 @@ import shutil
 import struct
 import subprocess
 import tarfile
+import warnings
+from functools import partial
 from pathlib import Path
 
 import bech32
@@ -30,24 +32,24 @@ from veilcap import (
     VeilcapError,
     WrongKey,
     keygen,
-    protect,
     recipient,
     reveal,
 )
 from veilcap.data.samples import sample
-from veilcap.protection.keys import Key, Keyring
+from veilcap.protection.keyring import Keyring
+from veilcap.protection.keys import Key
 
+protect = partial(veilcap.protect, find="none")
 pytestmark = pytest.mark.filterwarnings("ignore::veilcap.VeilcapWarning")
 VECTORS = Path(__file__).parents[1] / "vectors" / "sharing"
 MANIFEST = json.loads((VECTORS / "vectors.json").read_text("utf-8"))
-KEY = Key(bytes.fromhex(MANIFEST["key"]))
+KEY = Key.from_secret(bytes.fromhex(MANIFEST["key"]))
 PHOTO = Image.fromarray(sample("astronaut").pixels)
 FACE, SEAM = (168, 55, 114, 130), b"\nveilcap/envelope/1\n"
 
 
 @pytest.fixture(autouse=True)
-def _folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+def _a_photo(_in_a_folder_with_a_key):
     PHOTO.save("a.jpg")
 
 
@@ -89,7 +91,9 @@ def test_the_original_returns_byte_for_byte_under_its_own_name(name):
 
 def test_a_chosen_name_must_suit_what_is_written():
     protected = protect("a.jpg", KEY, boxes=[FACE], format="jpeg")
-    reveal(protected, KEY, "b.jpeg"), reveal(protected, KEY, "b.png")
+    reveal(protected, KEY, "b.jpeg")
+    with pytest.warns(veilcap.VeilcapWarning, match="b.png: holds only the pixels of a.jpg"):
+        reveal(protected, KEY, "b.png")
     assert Path("b.jpeg").read_bytes() == Path("a.jpg").read_bytes()
     assert np.array_equal(Image.open("b.png"), Image.open("a.jpg"))
     with pytest.raises(UsageError):
@@ -148,24 +152,6 @@ def test_a_shrunk_photo_grows_by_a_third_at_most():
     PHOTO.resize((1536, 1536)).save("b.jpg", quality=85)
     protect("b.jpg", KEY, "out", boxes=[FACE], size=780)
     assert Path("out/b.jpg").stat().st_size <= Path("b.jpg").stat().st_size * 4 / 3
-
-
-def test_any_changed_bit_is_refused():
-    content = (VECTORS / "envelope.jpg").read_bytes()
-    payload = content.index(SEAM) + len(SEAM)
-    places = [
-        *range(0, payload, 7),
-        *range(payload - len(SEAM), payload + 400),
-        *range(payload, len(content), 499),
-    ]
-    flipped = (
-        content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :] for at in places
-    )
-    for changed in (*flipped, content[:-1], content + b"\0", content[:payload]):
-        Path("changed.jpg").write_bytes(changed)
-        with pytest.raises(VeilcapError):
-            reveal("changed.jpg", KEY, "back")
-    assert not Path("back").exists()
 
 
 @pytest.mark.parametrize("name", ["../up.jpg", "/top.jpg", "in/side.jpg", ".profile", ".."])
@@ -333,8 +319,11 @@ def test_small_overlapping_and_edge_regions_are_hidden_and_return():
 def test_vectors(name):
     vector = MANIFEST["vectors"][name]
     secret = {"passphrase": vector["passphrase"]} if "passphrase" in vector else {"key": KEY}
-    if vector["expect"] == "exact":
-        revealed = reveal(VECTORS / name, **secret)
+    if vector["expect"] in ("exact", "picture changed"):
+        with warnings.catch_warnings(record=True, action="always") as caught:
+            revealed = reveal(VECTORS / name, **secret)
+        assert len(caught) == (vector["expect"] == "picture changed")
+        assert revealed.modified == vector.get("modified")
         assert (revealed.name, revealed.content) == (
             "original.png",
             (VECTORS / "original.png").read_bytes(),
@@ -394,3 +383,74 @@ def test_the_specification_is_enough_to_read_the_vectors():
         2,
         "WEBP",
     )
+
+
+def test_a_changed_bit_in_the_picture_warns_and_any_other_is_refused():
+    content = (VECTORS / "envelope.jpg").read_bytes()
+    seam = content.index(SEAM)
+
+    def flipped(at):
+        changed = content[:at] + bytes([content[at] ^ 1 << at % 8]) + content[at + 1 :]
+        Path("changed.jpg").write_bytes(changed)
+        return "changed.jpg"
+
+    for at in range(0, seam, 7):
+        with pytest.warns(veilcap.VeilcapWarning, match="the visible picture has changed"):
+            assert reveal(flipped(at), KEY).content == (VECTORS / "original.png").read_bytes()
+    payload = seam + len(SEAM)
+    for at in (*range(payload, payload + 400), *range(payload, len(content), 499)):
+        with pytest.raises(VeilcapError):
+            reveal(flipped(at), KEY, "back")
+    for cut in (content[:-1], content[:payload]):
+        Path("changed.jpg").write_bytes(cut)
+        with pytest.raises(Damaged):
+            reveal("changed.jpg", KEY, "back")
+    assert not Path("back").exists()
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda content: content[:2] + b"\xff\xfe\0\6note" + content[2:],
+        lambda content: content[content.index(SEAM) :],
+        lambda content: content + b"\r\n",
+        lambda content: content + bytes(9000),
+    ],
+    ids=["a comment", "no picture", "a newline", "a trailer"],
+)
+@pytest.mark.parametrize("cipher", [None, "aes"])
+def test_an_intact_original_is_never_withheld(change, cipher):
+    Path("sent.jpg").write_bytes(change(protect("a.jpg", KEY, boxes=[FACE], cipher=cipher).content))
+    with pytest.warns(veilcap.VeilcapWarning, match="sent.jpg: the original is exact, but"):
+        assert reveal("sent.jpg", KEY).content == Path("a.jpg").read_bytes()
+
+
+@pytest.mark.parametrize("how", [{"cipher": "aes"}, {"cipher": "drpe"}, {"survive": "jpeg"}])
+def test_what_the_pixels_carry_is_the_fallback_for_a_lost_or_damaged_original(how):
+    content = protect("a.jpg", KEY, boxes=[FACE], **how).content
+    for left in (content.split(SEAM)[0], content[:-99]):
+        Path("sent").write_bytes(left)
+        back = Image.fromarray(reveal("sent", KEY).pixels).resize(PHOTO.size)
+        assert abs(np.asarray(back, int) - Image.open("a.jpg"))[55:185, 168:282].mean() < 8
+
+
+def test_a_revealed_photo_is_protected_again_as_its_file():
+    revealed = reveal(protect("a.jpg", KEY, boxes=[FACE]), KEY)
+    again = reveal(protect(revealed, KEY, boxes=[FACE]), KEY)
+    assert (again.name, again.content) == ("a.jpg", Path("a.jpg").read_bytes())
+
+
+def test_a_panorama_too_wide_for_a_jpeg_is_shown_smaller():
+    assert protect(np.zeros((8, 70_000), np.uint8), KEY, boxes=[(0, 0, 4, 4)]).size == (65_500, 7)
+
+
+def test_one_value_of_the_wrong_type_takes_no_other_metadata_with_it():
+    exif = Image.Exif()
+    exif[Base.DateTime] = "2024:07:01 12:00:00"
+    exif[IFD.GPSInfo] = {GPS.GPSLatitudeRef: "N", GPS.GPSAltitude: 5.0}
+    signed = exif.tobytes().replace(b"\0\6\0\5", b"\0\6\0\n")
+    PHOTO.save("b.jpg", exif=signed.replace(b"\0\0\0\5\0\0\0\1", b"\xff\xff\xff\xfb\0\0\0\1"))
+    protect("b.jpg", KEY, "out", boxes=[FACE], keep_metadata=True)
+    kept = Image.open("out/b.jpg").getexif()
+    assert kept[Base.DateTime] == "2024:07:01 12:00:00"
+    assert kept.get_ifd(IFD.GPSInfo) == {GPS.GPSLatitudeRef: "N"}
