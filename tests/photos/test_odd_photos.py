@@ -1,4 +1,4 @@
-"""Every mode, orientation and format, and files whose pixels are whole though something else is not."""
+"""Every mode, orientation and format, and damaged files whose pixels are whole."""
 
 import io
 import itertools

@@ -45,9 +45,8 @@ def test_wrong_boxes(box):
     "content",
     [
         b"file,x,y,w,h\n\xc3\xa9.jpg,1,2,30,40\n\xc3\xa9.jpg,5,6,7,8\n",
-        "My boxes\r\n\r\nPhoto;Left;Top;Width;Height\r\né.jpg;1,0;2;30;40\r\n;;;;\r\né.jpg;5;6;7;8".encode(
-            "cp1252"
-        ),
+        "Boxes\r\n\r\nPhoto;Left;Top;Width;Height\r\né.jpg;1,0;2;30;40\r\n;;;;\r\n".encode("cp1252")
+        + "é.jpg;5;6;7;8".encode("cp1252"),
         "h\tw\ty\tx\tFile\n40\t30\t2\t1\té.jpg\n8\t7\t6\t5\té.jpg".encode("utf-16"),
         json.dumps([{"file": "é.jpg", "boxes": [vars(ONE), [5, 6, 7, 8]]}]).encode("utf-16"),
         json.dumps([{"file": "é.jpg", **vars(ONE)}, {"file": "é.jpg", **vars(TWO)}]).encode(

@@ -17,6 +17,7 @@ from typing import Any
 from veilcap.protection.envelope import Original
 from veilcap.regions.boxes import Box, Size
 from veilcap.regions.corrections import Corrections
+from veilcap.support.errors import UsageError
 from veilcap.support.files import atomic, cache_dir
 
 
@@ -90,7 +91,7 @@ def _place_file(photo: Path, output: Path) -> Path:
 
 def _keep(path: Path, content: bytes) -> None:
     # A cache that cannot be written should not keep anyone from protecting a photo.
-    with suppress(OSError), atomic(path, sync=False, private=True) as stream:
+    with suppress(OSError, UsageError), atomic(path, sync=False, private=True) as stream:
         stream.write(content)
 
 
