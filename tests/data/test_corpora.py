@@ -244,3 +244,67 @@ def test_a_further_column_in_a_token_file_does_not_join_the_caption(tmp_path):
     )
     with pytest.raises(VeilcapError, match="line 2: has a further column"):
         read_captions(path)
+
+
+def jsonl(photos):
+    return "\n".join(json.dumps({"file_name": photo, "text": "a cat"}) for photo in photos)
+
+
+def folders_by_split(corpus):
+    return [{example.path.parent.name for example in split} for split in corpus.splits.values()]
+
+
+@pytest.mark.parametrize(
+    "folders",
+    [
+        ("train", "val", "test"),
+        ("images/Training", "images/Validation", "images/Testing"),
+        ("train_images", "dev-set", "test2017"),
+        ("train/dogs", "valid/cats", "test/birds"),
+    ],
+)
+@pytest.mark.parametrize("with_folder", [True, False])
+def test_folders_named_as_splits_are_the_splits(tmp_path, folders, with_folder):
+    photos = [f"{folder}/{place}{n}.jpg" for place, folder in enumerate(folders) for n in range(9)]
+    written = photos if with_folder else [photo.split("/")[-1] for photo in photos]
+    corpus = load_corpus(make(tmp_path, {"metadata.jsonl": jsonl(written)}, photos))
+    assert folders_by_split(corpus) == [{folder.split("/")[-1]} for folder in folders]
+
+
+def test_a_split_without_a_folder_is_taken_from_train(tmp_path):
+    photos = [f"train/{n}.jpg" for n in range(12)] + [f"test/{n}.jpg" for n in range(4)]
+    corpus = load_corpus(make(tmp_path, {"metadata.jsonl": jsonl(photos)}, photos))
+    assert folders_by_split(corpus) == [{"train"}, {"train"}, {"test"}]
+    assert len(corpus.test) == 4
+
+
+@pytest.mark.parametrize("folders", [("train", "bus"), ("val2017",), ("latest", "test drive")])
+def test_folders_that_divide_nothing_are_no_splits(tmp_path, folders):
+    photos = [f"{folders[n % len(folders)]}/{n}.jpg" for n in range(16)]
+    root = tmp_path / "test"  # the corpus's own folder says nothing either
+    corpus = load_corpus(make(root, {"metadata.jsonl": jsonl(photos)}, photos))
+    assert list(map(len, names(corpus))) == [12, 2, 2]
+
+
+def test_a_split_column_wins_over_the_folders(tmp_path):
+    table = "image,caption,split\na.jpg,cat,train\nb.jpg,cat,dev\nc.jpg,cat,test"
+    photos = ["test/a.jpg", "train/b.jpg", "train/c.jpg"]
+    corpus = load_corpus(make(tmp_path, {"captions.csv": table}, photos))
+    assert names(corpus) == [["a.jpg"], ["b.jpg"], ["c.jpg"]]
+
+
+def test_each_split_may_have_a_caption_file_in_its_folder(tmp_path):
+    folders = ("train", "validation", "test")
+    files = {f"{folder}/metadata.jsonl": jsonl(["1.jpg"]) for folder in folders}
+    corpus = load_corpus(make(tmp_path, files, [f"{folder}/1.jpg" for folder in folders]))
+    assert names(corpus) == [[f"{folder}/1.jpg"] for folder in folders]
+
+
+def test_each_split_may_have_a_caption_file_of_its_name(tmp_path):
+    files = {
+        "train.jsonl": jsonl(["a.jpg"]),
+        "captions_val.jsonl": jsonl(["b.jpg"]),
+        "Test.csv": "image,caption\nc.jpg,a cat",
+    }
+    corpus = load_corpus(make(tmp_path, files, ["x/a.jpg", "x/b.jpg", "x/c.jpg"]))
+    assert names(corpus) == [["a.jpg"], ["b.jpg"], ["c.jpg"]]

@@ -11,7 +11,14 @@ from typing import NamedTuple
 from veilcap.data.caption_fields import NAMES
 from veilcap.data.caption_files import Caption, read_captions
 from veilcap.data.corpus import Corpus, Example
-from veilcap.data.splits import SPLITS, completed, flickr8k_lists, stated_splits
+from veilcap.data.splits import (
+    SPLITS,
+    completed,
+    flickr8k_lists,
+    folder_splits,
+    split_in_path,
+    stated_splits,
+)
 from veilcap.data.vocabulary import check_spacing
 from veilcap.photos import SUFFIXES
 from veilcap.support.errors import VeilcapError, VeilcapWarning
@@ -20,7 +27,6 @@ from veilcap.support.progress import log
 
 LAYOUTS = NAMES["files"]  # patterns of caption files' names, each with the corpus that it means
 DEPTH = 3  # the most folders between a corpus's own and its files
-_COCO_FILE = re.compile(r"captions_(train|val)\d{4}\.json")
 _FLICKR8K_PHOTO = re.compile(r"\d+_[0-9a-f]{10}\.jpg(\.1)?")
 _FLICKR30K_PHOTO = re.compile(r"\d+\.jpg")
 
@@ -55,7 +61,10 @@ def load_corpus(path: str | Path, name: str | None = None) -> Corpus:
     listed = flickr8k_lists(files) if found == "flickr8k" else []
     stated = stated_splits(source, listed or captions)
     examples = _examples(source, files, captions, stated)
-    splits = {example.name: stated.get(example.name, "") for example in examples}
+    if stated:
+        splits = {example.name: stated[example.name] for example in examples}
+    else:
+        splits = folder_splits(root, examples)
     splits = completed(source, splits, found)
 
     by_split = {}
@@ -108,7 +117,7 @@ def _find_captions(
         )
     best = min(candidates)
     chosen = [candidate.path for candidate in candidates if _is_as_likely(candidate, best)]
-    if len(chosen) > 1 and not _are_coco_halves(chosen):
+    if len(chosen) > 1 and not _are_one_per_split(path, chosen):
         listed = ", ".join(str(file.relative_to(path)) for file in chosen[:4])
         raise VeilcapError(
             f"{path}: several files could hold the captions ({listed}); give the path of one"
@@ -116,11 +125,10 @@ def _find_captions(
 
     captions = []
     for file in chosen:
-        in_file = read_captions(file)
-        coco = _COCO_FILE.fullmatch(file.name.lower())
-        if coco:  # its name gives the split
-            in_file = [caption._replace(split=coco[1]) for caption in in_file]
-        captions += in_file
+        if len(chosen) > 1 or best.corpus == "coco":  # whose files say their split even alone
+            captions += _captions_of_split(path, file)
+        else:
+            captions += read_captions(file)
     corpus = best.corpus or _kaggle_copy_of(best.path, captions)
     return best.path, captions, corpus
 
@@ -152,10 +160,31 @@ def _is_as_likely(candidate: _Candidate, best: _Candidate) -> bool:
     return candidate.rank == best.rank or is_another_corpus
 
 
-def _are_coco_halves(files: Sequence[Path]) -> bool:
-    """MSCOCO has one caption file for train, and one for val beside it."""
-    folders = {file.parent for file in files}
-    return len(folders) == 1 and all(_COCO_FILE.fullmatch(file.name.lower()) for file in files)
+def _split_of_file(root: Path, file: Path) -> str:
+    """The split that a caption file's name means, or else its folder's."""
+    folders = file.relative_to(root).parent.parts
+    return split_in_path([file.stem, *folders])
+
+
+def _are_one_per_split(root: Path, files: Sequence[Path]) -> bool:
+    """As train.csv and test.csv are, or train/metadata.csv and test/metadata.csv."""
+    splits = {_split_of_file(root, file) for file in files}
+    return "" not in splits and len(splits) == len(files)
+
+
+def _captions_of_split(root: Path, file: Path) -> list[Caption]:
+    """The captions in one split's file. A split that they state themselves stays."""
+    split = _split_of_file(root, file)
+    folder = file.relative_to(root).parent
+    in_splits_folder = bool(split_in_path(folder.parts))
+    captions = []
+    for caption in read_captions(file):
+        photo = caption.photo
+        # The folders train/ and test/ may each have a photo of this name.
+        if in_splits_folder and (file.parent / photo).is_file():
+            photo = (folder / photo).as_posix()
+        captions.append(caption._replace(photo=photo, split=caption.split or split))
+    return captions
 
 
 def _kaggle_copy_of(file: Path, captions: Sequence[Caption]) -> str:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from veilcap.data.caption_fields import NAMES
 from veilcap.data.caption_files import Caption
+from veilcap.data.corpus import Example
 from veilcap.support.errors import VeilcapError
 from veilcap.support.progress import log
 from veilcap.support.text_files import read_text
@@ -26,6 +27,28 @@ def split_named(written: str) -> str:
         if re.fullmatch(pattern, written):
             return split
     return ""
+
+
+def split_in_path(parts: Sequence[str]) -> str:
+    """The split that the first of these names means, such as "Test", "val2017" or "train_set"."""
+    for name in parts:
+        words = re.findall(r"[^\W\d_]+", name.lower())
+        telling = [word for word in words if word not in NAMES["beside_split"]]
+        if len(telling) == 1 and split_named(telling[0]):
+            return split_named(telling[0])
+    return ""
+
+
+def folder_splits(root: Path, examples: Sequence[Example]) -> dict[str, str]:
+    """Each photo's split by the folders that it lies in, below the corpus's own."""
+    splits = {}
+    for example in examples:
+        folder = example.path.parent
+        below = folder.relative_to(root).parts if folder.is_relative_to(root) else ()
+        splits[example.name] = split_in_path(below)
+    if len(set(splits.values())) == 1:  # one folder for all photos divides nothing
+        return dict.fromkeys(splits, "")
+    return splits
 
 
 def flickr8k_lists(files: Sequence[Path]) -> list[Caption]:
