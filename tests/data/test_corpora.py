@@ -308,3 +308,40 @@ def test_each_split_may_have_a_caption_file_of_its_name(tmp_path):
     }
     corpus = load_corpus(make(tmp_path, files, ["x/a.jpg", "x/b.jpg", "x/c.jpg"]))
     assert names(corpus) == [["a.jpg"], ["b.jpg"], ["c.jpg"]]
+
+
+@pytest.mark.parametrize("form", ["x/{}.txt", "x/{}.jpg.txt", "x/{}.caption", "texts/{}.TXT"])
+def test_a_text_file_for_each_photo_gives_the_corpus_of_a_table(tmp_path, form):
+    photos = [f"x/{n}.jpg" for n in range(8)]
+    texts = {form.format(n): f"\ufeffcat {n}, wet\r\n\r\n<start> a café <end>\n" for n in range(8)}
+    metadata = {f"x/{n}.json": {"width": 3} for n in range(8)}
+    table = "image;caption\n" + "".join(
+        f"x/{n}.jpg;cat {n}, wet\nx/{n}.jpg;a café\n" for n in range(8)
+    )
+    from_texts = load_corpus(make(tmp_path / "a", texts | metadata, photos))
+    from_table = load_corpus(make(tmp_path / "b", {"captions.csv": table}, photos))
+    assert from_texts.fingerprint == from_table.fingerprint
+
+
+def test_text_files_keep_to_their_split_and_a_photo_without_one_is_reported(tmp_path):
+    splits = ("train", "val", "test")
+    texts = {f"captions/{split}/1.txt": f"in {split}" for split in splits}
+    texts["images/train/2.txt"] = ""
+    photos = [f"images/{split}/1.jpg" for split in splits]
+    photos += ["images/train/2.jpg", "images/train/3.jpg"]
+    with pytest.warns(VeilcapWarning, match="2 without a caption, such as images/train/3.jpg"):
+        corpus = load_corpus(make(tmp_path, texts, photos))
+    found = [[example.captions for example in split] for split in corpus.splits.values()]
+    assert found == [[(f"in {split}",)] for split in splits]
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"a.txt": "0 0.5 0.5 0.2 0.2"}, "no captions found"),
+        ({"a.txt": "a cat", "a.caption": "a dog"}, r"could be in .*a\.caption or .*a\.txt"),
+    ],
+)
+def test_text_files_of_boxes_or_in_doubt_are_refused(tmp_path, files, message):
+    with pytest.raises(VeilcapError, match=message):
+        load_corpus(make(tmp_path, files, ["a.jpg"]))

@@ -11,6 +11,7 @@ from typing import NamedTuple
 from veilcap.data.caption_fields import NAMES
 from veilcap.data.caption_files import Caption, read_captions
 from veilcap.data.corpus import Corpus, Example
+from veilcap.data.sidecars import sidecar_captions
 from veilcap.data.splits import (
     SPLITS,
     completed,
@@ -111,9 +112,14 @@ def _find_captions(
 ) -> tuple[Path, list[Caption], str]:
     """The likeliest caption file, the captions, and the published corpus that they are, if any."""
     candidates = _candidates(path, files, wanted)
+    if path.is_dir() and _are_about_one_photo_each(candidates, files):
+        from_sidecars = sidecar_captions(path, files)
+        if from_sidecars:
+            return path, from_sidecars, ""
     if not candidates:
         raise VeilcapError(
-            f"{path}: no captions found; expected Flickr8k, Flickr30k, MSCOCO, or a captions.csv"
+            f"{path}: no captions found; expected Flickr8k, Flickr30k, MSCOCO, a captions.csv, "
+            "or a text file beside each photo"
         )
     best = min(candidates)
     chosen = [candidate.path for candidate in candidates if _is_as_likely(candidate, best)]
@@ -150,6 +156,14 @@ def _candidates(path: Path, files: Sequence[Path], wanted: str | None) -> list[_
                 candidates.append(_Candidate(is_unlikely, len(file.parts), rank, corpus, file))
                 break
     return candidates
+
+
+def _are_about_one_photo_each(candidates: Sequence[_Candidate], files: Sequence[Path]) -> bool:
+    """Whether none can describe a whole corpus. Downloaders put a dog.json beside each dog.jpg."""
+    if not all(candidate.is_unlikely for candidate in candidates):
+        return False
+    photos = {file.with_suffix("") for file in files if file.suffix.lower() in SUFFIXES}
+    return all(candidate.path.with_suffix("") in photos for candidate in candidates)
 
 
 def _is_as_likely(candidate: _Candidate, best: _Candidate) -> bool:
