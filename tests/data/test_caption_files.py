@@ -126,3 +126,25 @@ def test_marks_stay_in_their_words(text):
 )
 def test_one_caption_stays_one_caption(tmp_path, content, text):
     assert read(tmp_path, content) == [("a.jpg", text)]
+
+
+@pytest.mark.parametrize("separator", ",;\t")
+@pytest.mark.parametrize(
+    "table",
+    [
+        'image,caption\nz.jpg,a dog\na.jpg,"a kite\nb.png,a goat\nc.jpg,a plank of 12"',
+        'image,caption,split\nz.jpg,a dog,dev\na.jpg,"a kite,dev\n\nb.jpg,a plank of 12",test',
+        'caption,image\na dog,z.jpg\n"a kite,a.jpg\na goat,b.jpg\na plank of 12",c.jpg',
+        'image_id,caption\n1,a dog\n2,"a kite\n3,a goat\n10,a plank of 12"',
+        'image,caption,notes\nz.jpg,a dog,\na.jpg,a kite,"\nb.jpg,a goat,\nc.jpg,a plank,"',
+    ],
+)
+def test_two_stray_quotation_marks_do_not_join_rows(tmp_path, table, separator):
+    with pytest.raises(VeilcapError, match=r"line 3: a quotation mark .* up to line 5"):
+        read(tmp_path, table.replace(",", separator))
+
+
+@pytest.mark.parametrize("second_line", ["wet, and running", "2 years old, wet", "like b.jpg"])
+def test_a_quoted_caption_may_have_several_lines(tmp_path, second_line):
+    table = f'image,caption\na.jpg,"a dog,\n{second_line}"'
+    assert read(tmp_path, table) == [("a.jpg", f"a dog, {second_line}")]

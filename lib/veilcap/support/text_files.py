@@ -155,6 +155,12 @@ def _body(
                 # raises `csv.Error` for that.
                 own_lines = lines[line - 1 : line + line_breaks]
                 list(_rows("\n".join(own_lines), delimiter, strict=True))
+                if _are_separate_rows(own_lines, delimiter):
+                    raise VeilcapError(
+                        f"{path}, line {line}: a quotation mark here joins the rows up to line "
+                        f"{line + line_breaks} into one; remove it, or put its cell in double "
+                        "quotes and double the mark"
+                    )
             if any(cell.strip() for cell in cells[width:]):
                 advice = f"put text that holds {delimiter!r} in double quotes"
                 raise VeilcapError(f"{path}, line {line}: more cells than headings; {advice}")
@@ -165,3 +171,29 @@ def _body(
             f"{path}, line {line}: a quotation mark here or just below is not closed"
         ) from None
     return rows
+
+
+def _are_separate_rows(lines: list[str], delimiter: str) -> bool:
+    """Whether the lines of one quoted cell are really rows, between two stray quotation marks.
+
+    They are if a later one has a file name or an id in the same column as the first.
+    """
+    first, *later = [line.split(delimiter) for line in lines]
+    for cells in later:
+        if len(cells) == 1:
+            continue
+        for above, below in zip(first, cells, strict=False):
+            form = _name_form(above)
+            if form and form == _name_form(below):
+                return True
+    return False
+
+
+def _name_form(cell: str) -> str:
+    """What file names have in common, or ids such as "img_7" and "img_12". Other text gives ""."""
+    cell = cell.strip(' "')
+    if re.search(r"\w\.[A-Za-z]\w{2,3}(#\d+)?$", cell):
+        return "a file name"
+    if re.fullmatch(r"\S*\d\S*", cell):
+        return re.sub(r"\d+", "0", cell)
+    return ""
