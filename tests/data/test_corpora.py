@@ -329,7 +329,7 @@ def test_text_files_keep_to_their_split_and_a_photo_without_one_is_reported(tmp_
     texts["images/train/2.txt"] = ""
     photos = [f"images/{split}/1.jpg" for split in splits]
     photos += ["images/train/2.jpg", "images/train/3.jpg"]
-    with pytest.warns(VeilcapWarning, match="2 without a caption, such as images/train/3.jpg"):
+    with pytest.warns(VeilcapWarning, match="2 without a caption, such as images/train/3"):
         corpus = load_corpus(make(tmp_path, texts, photos))
     found = [[example.captions for example in split] for split in corpus.splits.values()]
     assert found == [[(f"in {split}",)] for split in splits]

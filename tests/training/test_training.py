@@ -21,7 +21,7 @@ from veilcap.studies import paper1
 from veilcap.studies.attacking import measure_cell
 from veilcap.studies.captioning import Bench
 from veilcap.studies.lab import Lab
-from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.training import inputs, loop
 from veilcap.training.inputs import Images
 from veilcap.training.objectives import Likelihood, SelfCritical
@@ -363,3 +363,8 @@ def test_a_mirrored_view_hides_the_mirrored_region(scenes):
     )
     plain, mirrored = (next(images.batches([[0]], epoch)) for epoch in (0, 1))
     assert torch.equal(mirrored, plain.flip(3)) and not torch.equal(mirrored, plain)
+
+
+def test_training_warns_when_many_captions_are_cut(scenes, small_row, tmp_path):
+    with pytest.warns(VeilcapWarning, match=r"160 of 160 .* cut to 2 words, as max_length is 3"):
+        veilcap.train(small_row.but(max_length=3, epochs=1), scenes, tmp_path)

@@ -27,6 +27,7 @@ from veilcap.support.errors import VeilcapError
 from veilcap.support.progress import log, time_left, track
 from veilcap.training import processes
 from veilcap.training.averaging import WeightAverage
+from veilcap.training.coverage import report_coverage
 from veilcap.training.inputs import Plan, in_batches
 from veilcap.training.objectives import OBJECTIVES
 from veilcap.training.settings import TrainingSettings
@@ -59,6 +60,8 @@ def fit(
 
     The folder is left with the checkpoint of the epoch that has the best CIDEr on `dev`.
     """
+    if processes.rank() == 0:
+        report_coverage(model, train.examples)
     trainer = Trainer(model, train, settings, folder, seed)
     progress = trainer.progress
     references = {example.name: example.captions for example in dev.examples}
