@@ -16,6 +16,7 @@ from safetensors.torch import load, save
 from torch import Tensor
 
 from veilcap.models.backbones import Backbone
+from veilcap.support.errors import VeilcapError
 from veilcap.support.files import atomic, cache_dir
 
 VERSION = 1  # raise it when a backbone's output changes
@@ -40,6 +41,11 @@ class FeatureCache:
             outputs = self.backbone(pictures[list(missing.values())])
         outputs = outputs.half().cpu()
         seconds_each = (time.perf_counter() - started) / len(missing)
+        if not outputs.isfinite().all():  # stored, they would spoil every later run too
+            raise VeilcapError(
+                f"the backbone {self.backbone.name} gives features that are not finite in half "
+                "precision, so they cannot be cached; use pretrained weights, or let it learn"
+            )
 
         for key, output in zip(missing, outputs, strict=True):
             content = save({"features": output.contiguous()}, {"seconds": str(seconds_each)})
