@@ -226,11 +226,11 @@ def test_fine_tuning_starts_from_the_frozen_runs_decoder(scenes, small_row, tmp_
     ("text", "message"),
     [
         ("epoch: 3", "'epochs' meant"),
-        ("rate: fast", "rate must be of type float"),
+        ("rate: fast", "rate is 'fast', and must be a finite number"),
         ("- 1", "expected settings"),
         ("epochs: 0", "at least 1"),
         ("clip: .inf", "finite"),
-        ("views: [1]", "list of names"),
+        ("views: [1]", "a list, each item of which is text"),
         ("encoder_layers: -1", "at least 0"),
         ("base: [a]", "must be one of"),
         ("epochs: 1\nepochs: 2", "'epochs' stands twice"),
