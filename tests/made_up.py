@@ -4,70 +4,64 @@ import numpy as np
 
 import veilcap
 from veilcap.evaluation.counts import overall
-from veilcap.studies.lab import Lab
+from veilcap.studies import catalogue
 from veilcap.studies.records import FORMAT, write_record
 from veilcap.studies.rows import Cell, Row, plain
 from veilcap.studies.store import record_name
 
 
 def _record(study, name, seed, row, **more):
-    machine = {
-        "device": "cpu",
-        "hardware": {"name": "Xeon"},
-        "data": {"name": "made-up", "fingerprint": "a"},
-    }
-    head = {
+    return {
         "format": FORMAT,
         "profile": "cpu",
         "study": study,
         "row": record_name(name, seed),
         "seed": seed,
+        "device": "cpu",
+        "hardware": {"name": "Xeon"},
+        "data": {"name": "made-up", "fingerprint": "a"},
+        "settings": plain(row),
+        "revision": row.revision,
+        **more,
     }
-    return head | machine | {"settings": plain(row), "revision": row.revision} | more
 
 
 def captioning(name, level, seed=0, noise=0, photos=40, meteor=True, bonus=0.0, row=None):
-    """Photos differ widely and alike in every record; even photos have a region, and get `bonus` on top."""
-    hard, own = (
-        np.random.default_rng(0).uniform(0, 60, photos),
-        np.random.default_rng(noise).normal(0, 1, photos),
-    )
-    each = {
-        f"{n}.png": {
-            "CIDEr": level + hard[n] + own[n] - own.mean() + bonus * (n % 2 == 0),
-            "ROUGE_L": 20 + hard[n],
+    """The photos differ widely, and alike in every record. `noise` seeds the record's own part.
+
+    Even photos have a region, and get `bonus` on top.
+    """
+    shared = np.random.default_rng(0).uniform(0, 60, photos)
+    own = np.random.default_rng(noise).normal(0, 1, photos)
+    by_photo = {}
+    for n in range(photos):
+        has_region = n % 2 == 0
+        cider = level + shared[n] + own[n] - own.mean()
+        if has_region:
+            cider += bonus
+        meteor_counts = [50 + n, 50, 100, 100, 2, 10] if meteor else None
+        by_photo[f"{n}.png"] = {
+            "CIDEr": cider,
+            "ROUGE_L": 20 + shared[n],
             "bleu_counts": [10, 10, 5 + n % 4, 4, 2, n % 3],
-            "meteor_counts": [50 + n, 50, 100, 100, 2, 10] if meteor else None,
-            "has_region": n % 2 == 0,
+            "meteor_counts": meteor_counts,
+            "has_region": has_region,
         }
-        for n in range(photos)
-    }
-    row = row or Lab("cpu").rows_of("captioning").get(name, Row())
-    return _record(
-        "captioning",
-        name,
-        seed,
-        row,
-        encoder="frozen",
-        distinct=0.5,
-        scores=overall(each),
-        photos=each,
-    )
+    row = row or catalogue.rows("cpu").get(("captioning", name), Row())
+    measured = {"scores": overall(by_photo), "photos": by_photo}
+    return _record("captioning", name, seed, row, encoder="frozen", distinct=0.5, **measured)
+
+
+def _reading(success):
+    precision = 1.0 if success else 0.5
+    return {"result": "a dog runs", "success": success, "precision": precision, "cl_score": 7}
 
 
 def cell(name, met, photos=50, turns=1):
     """The photos numbered in `met` meet their goal, and none does under noise."""
-
-    def judged(success):
-        return {
-            "result": "a dog runs",
-            "success": success,
-            "precision": 0.5 + success / 2,
-            "cl_score": 7,
-        }
-
-    entries = [
-        {
+    entries = []
+    for n in range(photos):
+        entry = {
             "file": f"{n}.png",
             "target": "a man runs",
             "keyword": "",
@@ -75,16 +69,13 @@ def cell(name, met, photos=50, turns=1):
             "rms": 1,
             "psnr": None,
             "steps": 9,
+            **_reading(n in met),
+            "readings": {"greedy": _reading(n in met), "noise": _reading(False)},
         }
-        | judged(n in met)
-        | {"readings": {"greedy": judged(n in met), "noise": judged(False)}}
-        for n in range(photos)
-        for _ in range(turns)
-    ]
-    row = Lab("cpu").rows_of("attacks").get(name, Cell())
-    return _record(
-        "attacks", name, 0, row, scores={"success": len(met) / photos, "steps": 9}, photos=entries
-    )
+        entries += [dict(entry) for _ in range(turns)]
+    row = catalogue.rows("cpu").get(("attacks", name), Cell())
+    scores = {"success": len(met) / photos, "steps": 9}
+    return _record("attacks", name, 0, row, scores=scores, photos=entries)
 
 
 def stored(folder, *records):

@@ -1,14 +1,15 @@
 """Peak memory of the studies, on Linux. Each case runs in a process of its own.
 
-python tests/benchmarks/study_memory.py heaviest --data FLICKR8K    a few batches of the heaviest `cpu` rows
-python tests/benchmarks/study_memory.py growth                      a row on 8,000 and on 80,000 drawn scenes
+A few batches of the heaviest `cpu` rows:
+    python tests/benchmarks/study_memory.py heaviest --data FLICKR8K
+A row on 8,000 and on 80,000 drawn scenes:
+    python tests/benchmarks/study_memory.py growth
 """
 
 import argparse
 import tempfile
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import replace
 from functools import partial
 from multiprocessing import get_context
 from os import environ
@@ -33,18 +34,18 @@ from veilcap.training.loop import fit
 
 def fine_tuning(bench: Bench) -> None:
     row = paper1.rows("cpu")["tune-all"]
-    texts = [
-        text for example in bench.sources.corpus(row.corpus).train for text in example.captions
-    ]
+    examples = bench.sources.corpus(row.corpus).train
+    texts = [text for example in examples for text in example.captions]
     model = build_captioner(row.model, Vocabulary.build(texts, row.min_count))
     train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
-    train.examples, dev.examples = train.examples[: 2 * row.training.batch], dev.examples[:8]
+    train.examples = train.examples[: 2 * row.training.batch]
+    dev.examples = dev.examples[:8]
     fit(model, train, dev, row.training, bench.folder)
 
 
 def cloaking(bench: Bench, name: str, photos: int) -> None:
     cell = Lab("cpu").row("cloaks", name)
-    measure_cell(replace(cell, photos=photos, attack=replace(cell.attack, steps=1)), bench, name)
+    measure_cell(cell.but(photos=photos, steps=1), bench, name)
 
 
 def whole_row(bench: Bench, scenes: int) -> None:
@@ -77,7 +78,9 @@ def main() -> None:
     parser.add_argument("what", choices=list(CASES))
     parser.add_argument("--data", type=Path)
     parser.add_argument("-o", "--output", type=Path, default=Path("runs/memory"))
-    given, peaks = parser.parse_args(), {}
+    given = parser.parse_args()
+
+    peaks = {}
     for name, case in CASES[given.what].items():
         with ProcessPoolExecutor(1, get_context("spawn")) as pool:
             peaks[name] = pool.submit(peak, case, given.data).result()

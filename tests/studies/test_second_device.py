@@ -1,4 +1,4 @@
-"""The `paper` profile's path, tiny, on a device other than the CPU: a tensor left behind fails here."""
+"""The `paper` profile, tiny, on another device than the CPU: a tensor left behind fails here."""
 
 import pytest
 import torch
@@ -22,16 +22,16 @@ TINY = {
     "grid": 2,
     "min_count": 1,
     "batch": 4,
-}
-TINY |= {
     "width": 16,
     "attention_width": 16,
     "feedforward": 16,
     "heads": 2,
     "max_length": 5,
     "epochs": 1,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "micro_batch": 2,
 }
-TINY |= {"encoder_layers": 1, "decoder_layers": 1, "micro_batch": 2}
 
 
 def tiny(row):
@@ -69,14 +69,14 @@ def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
         if arguments[-1].step == 1:
             raise Killed
 
-    row, real = tiny(Lab("paper").row("captioning", name)).but(epochs=2), loop.save_state
+    real = loop.save_state
+    row = tiny(Lab("paper").row("captioning", name)).but(epochs=2)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(loop, "save_state", die_once)
         measure_row(row, bench, name)
     record = measure_row(row, bench, name)
-    assert [epoch["epoch"] for epoch in record["history"]] == [1, 2] and len(
-        record["captions"]
-    ) == 4
+    assert [epoch["epoch"] for epoch in record["history"]] == [1, 2]
+    assert len(record["captions"]) == 4
 
 
 @pytest.mark.parametrize(
@@ -91,26 +91,16 @@ def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
     ],
 )
 def test_paper_2_trains_a_victim_and_attacks_it(bench, monkeypatch, victim, cell):
-    trained = tiny(Lab("paper").row("victims", f"coco-{victim}"))
-    monkeypatch.setattr(
-        attacking, "_target", lambda *_: ("a box", "a box")
-    )  # the scenes' captions are too long
-    if cell["goal"] == "hide":  # a word that this barely trained victim says
-        cell = cell | {
-            "keyword": max(
-                measure_row(trained.but(beam=1), bench, victim)["captions"].values()
-            ).split()[0]
-        }
-    plain = {
-        "corpus": "any",
-        "trained": trained,
-        "photos": 1,
-        "targets_each": 1,
-        "steps": 2,
-        "targets": "",
-        "keyword": "",
-    }
-    photos = measure_cell(
-        Lab("paper").row("attacks", "coco-add-att-scst-dog-beam").but(**plain | cell), bench, victim
+    lab = Lab("paper")
+    trained = tiny(lab.row("victims", f"coco-{victim}"))
+    # The scenes' captions are too long to be targets.
+    monkeypatch.setattr(attacking, "_target", lambda *_: ("a box", "a box"))
+    brief = lab.row("attacks", "coco-add-att-scst-dog-beam").but(
+        corpus="any", trained=trained, photos=1, targets_each=1, steps=2, targets="", keyword=""
     )
-    assert photos["scores"]["count"] and photos["scores"]["l2"] > 0
+    if cell["goal"] == "hide":  # a word that this barely trained victim says
+        captions = measure_row(trained.but(beam=1), bench, victim)["captions"]
+        brief = brief.but(keyword=max(captions.values()).split()[0])
+    scores = measure_cell(brief.but(**cell), bench, victim)["scores"]
+    assert scores["count"]
+    assert scores["l2"] > 0
