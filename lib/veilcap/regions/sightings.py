@@ -32,7 +32,7 @@ CLAHE_LIMIT = 3
 CLOSE_UP_SIDE = 64
 CLOSE_UP_FACE = 44  # the size at which a second look shows the face
 TILTS = (-35, 35)  # degrees, for heads that lean between two quarter turns
-TILTED_SCORE = 0.4  # a weaker sighting is not worth the time of tilted looks
+FAIR_SCORE = 0.5  # a fair sighting that its close-up does not bear out is also looked at tilted
 
 ENOUGH_CONTRAST = 96  # levels from the darkest pixel to the lightest
 MOST_GAIN = 16
@@ -207,7 +207,7 @@ def _look_again(copies: list[np.ndarray], sighting: Sighting) -> Sighting:
         return sighting
 
     second = _close_up_score(copies, sighting, tilt=0)
-    if second < SURE_SCORE and sighting.score >= TILTED_SCORE:
+    if second < FAIR_SCORE <= sighting.score:
         tilted = [_close_up_score(copies, sighting, tilt) for tilt in TILTS]
         second = max(second, *tilted)
     return replace(sighting, score=(sighting.score + second) / 2)
