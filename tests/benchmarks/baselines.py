@@ -1,13 +1,15 @@
-"""The plain ways of doing what the library does fast. Each gives the same result as the library's way."""
+"""The plain ways of doing what the library does fast. Each gives the same result."""
 
 import math
 from collections.abc import Sequence
 from copy import deepcopy
+from typing import NamedTuple
 
 import timm
 import torch
 from pycocoevalcap.cider.cider_scorer import CiderScorer
 from torch import Tensor
+from torch.nn.functional import nll_loss
 from torchvision.transforms import Normalize
 
 from veilcap.data.vocabulary import END, PAD, START
@@ -16,50 +18,66 @@ from veilcap.models.decoding import NEVER_SAID
 from veilcap.support.hub import IMAGENET
 
 
+class Beam(NamedTuple):
+    log_probability: float
+    words: list[int]
+
+
 @torch.no_grad()
-def beam_search(model: Captioner, features: Tensor, beam: int) -> str:
-    """One photo, its beams as a batch, and the decoder run over the whole prefix again for every word."""
+def beam_search(model: Captioner, features: Tensor, width: int) -> str:
+    """One photo with its beams as a batch. The decoder reads the whole prefix for every word."""
     memory = model.project(features[None])
-    beams: list[tuple[float, list[int]]] = [(0.0, [])]
+    beams = [Beam(0.0, [])]
     for _ in range(model.settings.max_length):
-        ended = [(total, said) for total, said in beams if END in said]
-        going = [(total, said) for total, said in beams if END not in said]
+        ended = [beam for beam in beams if END in beam.words]
+        going = [beam for beam in beams if END not in beam.words]
         if not going:
             break
-        tokens = torch.tensor(
-            [[[*said, START]] for _, said in going]
-        )  # the last token only holds a place
-        scores = model.score(memory.expand(len(going), -1, -1), tokens)[:, 0, -1]
-        scores[:, NEVER_SAID] = -torch.inf
-        totals, picks = (
-            (torch.tensor([total for total, _ in going])[:, None] + scores).flatten().topk(beam)
-        )
-        places = [divmod(pick, scores.shape[1]) for pick in picks.tolist()]
-        longer = [
-            (total, [*going[row][1], word])
-            for total, (row, word) in zip(totals.tolist(), places, strict=True)
-        ]
-        beams = sorted(ended + longer, reverse=True)[:beam]
-    finished = [(total, said) for total, said in beams if END in said] or beams
-    best = max(finished, key=lambda each: each[0] / len(each[1]) ** model.settings.length_penalty)
-    return model.vocabulary.decode(best[1])
+        candidates = ended + _best_continuations(model, memory, going, width)
+        beams = sorted(candidates, reverse=True)[:width]
+
+    def normalised(beam: Beam) -> float:
+        return beam.log_probability / len(beam.words) ** model.settings.length_penalty
+
+    ended = [beam for beam in beams if END in beam.words]
+    best = max(ended or beams, key=normalised)
+    return model.vocabulary.decode(best.words)
+
+
+def _best_continuations(
+    model: Captioner, memory: Tensor, beams: list[Beam], count: int
+) -> list[Beam]:
+    tokens = torch.tensor([[*beam.words, START] for beam in beams])  # START only holds a place
+    memories = memory.expand(len(beams), -1, -1)
+    scores = model.score(memories, tokens[:, None])[:, 0, -1]  # (beams, vocabulary)
+    scores[:, NEVER_SAID] = -torch.inf
+
+    so_far = torch.tensor([beam.log_probability for beam in beams])
+    totals, picks = (so_far[:, None] + scores).flatten().topk(count)
+    longer = []
+    for total, pick in zip(totals.tolist(), picks.tolist(), strict=True):
+        row, word = divmod(pick, scores.shape[1])
+        longer.append(Beam(total, [*beams[row].words, word]))
+    return longer
 
 
 def pass_per_caption(
     model: Captioner, images: Tensor, captions: Sequence[Sequence[list[int]]]
 ) -> float:
-    """Forward and backward with each (photo, caption) pair as an example of its own. Returns the summed loss."""
+    """Forward and backward with each (photo, caption) pair as an example. Gives the summed loss."""
     total = 0.0
-    for turn in zip(*captions, strict=True):
-        scores = model.score_words(model.encode(images), padded([[tokens] for tokens in turn]))
-        loss = torch.nn.functional.nll_loss(scores, torch.tensor(sum(turn, [])), reduction="sum")  # noqa: RUF017
+    for one_of_each in zip(*captions, strict=True):
+        tokens = padded([[caption] for caption in one_of_each])
+        scores = model.score_words(model.encode(images), tokens)
+        words = torch.tensor([word for caption in one_of_each for word in caption])
+        loss = nll_loss(scores, words, reduction="sum")
         loss.backward()
         total += loss.item()
     return total
 
 
 class TimmLoop:
-    """Two of timm's ResNet-50s as they come, with blocks 2 to 4 learning, under a copy of our decoder."""
+    """Two of timm's ResNet-50s as they come, with blocks 2 to 4 learning, under our decoder."""
 
     def __init__(self, model: Captioner) -> None:
         self.streams = [
@@ -77,15 +95,15 @@ class TimmLoop:
 
     def step(self, images: Tensor, captions: Sequence[Sequence[list[int]]]) -> float:
         """The loss for each word, before the step."""
-        pictures, tokens = map(Normalize(*IMAGENET), images.chunk(2, 1)), padded(captions)
-        grids = [
-            stream.forward_features(each)
-            for stream, each in zip(self.streams, pictures, strict=True)
-        ]
-        scores = self.decoder.score(self.decoder.project(torch.cat(grids, 1).flatten(2).mT), tokens)
-        loss = torch.nn.functional.nll_loss(
-            scores.flatten(0, 2), tokens.flatten(), ignore_index=PAD
-        )
+        normalise = Normalize(*IMAGENET)
+        grids = []
+        for stream, picture in zip(self.streams, images.chunk(2, dim=1), strict=True):
+            grids.append(stream.forward_features(normalise(picture)))
+        features = torch.cat(grids, dim=1).flatten(2).mT  # (photos, places, channels)
+
+        tokens = padded(captions)
+        scores = self.decoder.score(self.decoder.project(features), tokens)
+        loss = nll_loss(scores.flatten(0, 2), tokens.flatten(), ignore_index=PAD)
         loss.backward()
         self.optimiser.step()
         self.optimiser.zero_grad()
@@ -93,10 +111,11 @@ class TimmLoop:
 
 
 class CocoReward:
-    """pycocoevalcap's scorer, with the training split's document frequencies counted once beforehand."""
+    """pycocoevalcap's scorer, with the document frequencies counted once beforehand."""
 
     def __init__(self, references: Sequence[list[str]]) -> None:
-        self.references, counted = references, CiderScorer()
+        self.references = references
+        counted = CiderScorer()
         for texts in references:
             counted += (None, texts)
         counted.compute_doc_freq()
@@ -104,7 +123,8 @@ class CocoReward:
 
     def __call__(self, photos: Sequence[int], samples: Sequence[Sequence[str]]) -> list[float]:
         scorer = _Scorer()
-        scorer.document_frequency, scorer.documents = self.frequencies, len(self.references)
+        scorer.document_frequency = self.frequencies
+        scorer.documents = len(self.references)
         for photo, texts in zip(photos, samples, strict=True):
             for text in texts:
                 scorer += (text, self.references[photo])
@@ -112,7 +132,14 @@ class CocoReward:
 
 
 class _Scorer(CiderScorer):
-    """It would take the number of documents from the batch."""
+    """pycocoevalcap's own would take the number of documents from the batch."""
 
     documents: int
-    ref_len = property(lambda self: math.log(self.documents), lambda self, value: None)
+
+    @property
+    def ref_len(self) -> float:
+        return math.log(self.documents)
+
+    @ref_len.setter
+    def ref_len(self, _from_the_batch: float) -> None:
+        pass

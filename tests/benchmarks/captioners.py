@@ -1,4 +1,4 @@
-"""Set captioners side by side on the first test photos of the MSCOCO sample, clear and as `protect` leaves them.
+"""Set captioners side by side on the first test photos of the MSCOCO sample, clear and protected.
 
 Each is run as `veilcap caption`, so its time includes starting. Run it on an idle machine.
 """
@@ -7,11 +7,13 @@ import argparse
 import json
 import shutil
 import tempfile
+from collections.abc import Sequence
 from pathlib import Path
 
-import pairs
+from pairs.timing import run_caption
 
 import veilcap
+from veilcap.data.corpus import Example
 from veilcap.data.regions import to_boxes
 from veilcap.data.sources import Sources
 from veilcap.evaluation.captions import cider
@@ -21,66 +23,72 @@ from veilcap.studies.records import provenance
 from veilcap.support.files import make_folder, write_json
 
 MODELS = ("default", "HuggingFaceTB/SmolVLM-256M-Instruct")
+PROTECTED = "-protected"  # ends the name of a protected copy
+
+
+def write_photos(examples: Sequence[Example], regions: dict, folder: Path, key: Path) -> None:
+    """A copy of each photo, and a protected copy of each that has regions."""
+    for example in examples:
+        shutil.copy(example.path, folder)
+        height, width = read_rgb(example.path).shape[:2]
+        boxes = to_boxes(regions[example.name], width, height)
+        if boxes:
+            output = folder / f"{example.path.stem}{PROTECTED}.png"
+            veilcap.protect(example.path, key, output, find="none", boxes=boxes)
+
+
+def scores(captions: dict[str, str], references: dict[str, Sequence[str]]) -> dict:
+    invented = []  # None for a photo that does show a person
+    for photo, caption in captions.items():
+        invented.append(inventions(caption, references[photo])["invents_person"])
+    return {
+        "CIDEr": round(cider(captions, references), 1),
+        "invented_people": invented.count(True),
+        "photos_of_nobody": len(invented) - invented.count(None),
+    }
+
+
+def measure(model: str, folder: Path, references: dict[str, Sequence[str]]) -> dict:
+    run = run_caption(folder, model)
+    said = {Path(each["file"]).stem: each["caption"] for each in json.loads(run.printed)}
+    clear = {photo: said[photo] for photo in references}
+    protected = {photo: said.get(photo + PROTECTED, said[photo]) for photo in references}
+    figures = {
+        "files": len(said),
+        "seconds": round(run.seconds, 1),
+        "peak_megabytes": run.peak_megabytes,
+        "clear": scores(clear, references),
+        "protected": scores(protected, references),
+    }
+    print(model, figures, flush=True)
+    return figures | {"captions": said}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=MODELS)
-    parser.add_argument("--data", type=Path, required=True, help="a folder with MSCOCO 2014")
-    parser.add_argument("--photos", type=int, default=30)
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the record"
-    )
+    add = parser.add_argument
+    add("models", nargs="*", default=MODELS)
+    add("--data", type=Path, required=True, help="a folder with MSCOCO 2014")
+    add("--photos", type=int, default=30)
+    add("-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the record")
     given = parser.parse_args()
     make_folder(given.output)
-    sources, lines = Sources(given.data), {}
-    examples, regions = (
-        sources.corpus("coco-sample").test[: given.photos],
-        sources.regions("coco-sample", "protect"),
-    )
+
+    sources = Sources(given.data)
+    examples = sources.corpus("coco-sample").test[: given.photos]
+    regions = sources.regions("coco-sample", "protect")
     references = {example.path.stem: example.captions for example in examples}
-    with tempfile.TemporaryDirectory() as name:
-        (folder := Path(name, "photos")).mkdir()
-        veilcap.keygen(key := Path(name, "key"))
-        for example in examples:
-            shutil.copy(example.path, folder)
-            if boxes := to_boxes(regions[example.name], *read_rgb(example.path).shape[1::-1]):
-                veilcap.protect(
-                    example.path, key, folder / f"{example.path.stem}-protected.png", boxes=boxes
-                )
-        for model in given.models:
-            command = [
-                *pairs.VEILCAP,
-                "caption",
-                folder,
-                "--model",
-                model,
-                "--json",
-                "--device",
-                "cpu",
-            ]
-            seconds, (printed, megabytes) = pairs.timed(
-                lambda command=command: pairs._command(command)
-            )
-            said = {Path(each["file"]).stem: each["caption"] for each in json.loads(printed)}
-            line = {"files": len(said), "seconds": round(seconds, 1), "peak_megabytes": megabytes}
-            for kind, ending in {"clear": "", "protected": "-protected"}.items():
-                captions = {photo: said.get(photo + ending, said[photo]) for photo in references}
-                found = [
-                    inventions(captions[photo], references[photo])["invents_person"]
-                    for photo in references
-                ]
-                counts = {
-                    "invented_people": found.count(True),
-                    "photos_of_nobody": len(found) - found.count(None),
-                }
-                line[kind] = {"CIDEr": round(cider(captions, references), 1), **counts}
-            print(model, line, flush=True)
-            lines[model] = line | {"captions": said}
-    write_json(
-        given.output / "captioners.json",
-        provenance("cpu") | {"photos": len(examples), "models": lines},
-    )
+
+    with tempfile.TemporaryDirectory() as folder:
+        photos = Path(folder, "photos")
+        photos.mkdir()
+        key = Path(folder, "key")
+        veilcap.keygen(key)
+        write_photos(examples, regions, photos, key)
+        models = {model: measure(model, photos, references) for model in given.models}
+
+    record = provenance("cpu") | {"photos": len(examples), "models": models}
+    write_json(given.output / "captioners.json", record)
 
 
 if __name__ == "__main__":

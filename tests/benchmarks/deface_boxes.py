@@ -1,4 +1,7 @@
-"""Print, as JSON, the rectangles around what deface blurs with its defaults. It runs in deface's environment."""
+"""Print, as JSON, the rectangles around what deface blurs with its defaults.
+
+It runs in deface's own environment.
+"""
 
 import json
 import sys
@@ -7,13 +10,14 @@ import imageio.v2 as imageio
 from deface.centerface import CenterFace
 from deface.deface import scale_bb
 
-THRESHOLD, MASK_SCALE = 0.2, 1.3
+THRESHOLD = 0.2
+MASK_SCALE = 1.3
 
 if __name__ == "__main__":
     detector = CenterFace(in_shape=None, backend="auto")
-    found = {path: detector(imageio.imread(path), threshold=THRESHOLD)[0] for path in sys.argv[1:]}
-    boxes = {
-        path: [scale_bb(*row[:4].astype(int), MASK_SCALE).tolist() for row in found[path]]
-        for path in found
-    }
+    boxes = {}
+    for path in sys.argv[1:]:
+        faces, _landmarks = detector(imageio.imread(path), threshold=THRESHOLD)
+        all_edges = faces[:, :4].astype(int)
+        boxes[path] = [scale_bb(*edges, MASK_SCALE).tolist() for edges in all_edges]
     print(json.dumps(boxes))

@@ -97,13 +97,9 @@ def judge(found: list[Box], labels: list[Box], place: Box, turns: int) -> Outcom
             boxes.append(inside)
     mask = np.rot90(union(boxes, place.w, place.h), -turns)
     upright = [turned_back(box, place.w, place.h, turns) for box in boxes]
-    return Outcome(
-        labels,
-        covered=[is_covered(label, mask) for label in labels],
-        boxes=len(boxes),
-        false_boxes=sum(is_false(box, labels) for box in upright),
-        hidden_share=float(mask.mean()),
-    )
+    covered = [is_covered(label, mask) for label in labels]
+    false_boxes = sum(is_false(box, labels) for box in upright)
+    return Outcome(labels, covered, len(boxes), false_boxes, float(mask.mean()))
 
 
 def rate(hits: list[bool]) -> dict:
@@ -127,19 +123,24 @@ def summary(outcomes: list[Outcome]) -> dict:
             hits["all"].append(covered)
             hits["tall" if label.h >= TALL else "short"].append(covered)
 
-    groups = [each for each in outcomes if len(each.labels) >= GROUP]
+    areas = [each.hidden_share for each in outcomes]
+    boxes = np.array([each.boxes for each in outcomes])
+    false_boxes = np.array([each.false_boxes for each in outcomes])
+    faces = np.array([len(each.labels) for each in outcomes])
+    is_group = faces >= GROUP
+    group_photos = {
+        "photos": int(is_group.sum()),
+        "faces": int(faces[is_group].sum()),
+        "boxes": int(boxes[is_group].sum()),
+        "false_boxes": int(false_boxes[is_group].sum()),
+    }
     return {
         "coverage": {name: rate(hits[name]) for name in sorted(hits)},
-        "mean_area_percent": percent(fmean(each.hidden_share for each in outcomes)),
-        "boxes_a_photo": round(fmean(each.boxes for each in outcomes), 2),
-        "false_boxes_a_photo": round(fmean(each.false_boxes for each in outcomes), 2),
-        "photos_with_a_box_percent": percent(fmean(each.boxes > 0 for each in outcomes)),
-        "group_photos": {
-            "photos": len(groups),
-            "faces": sum(len(each.labels) for each in groups),
-            "boxes": sum(each.boxes for each in groups),
-            "false_boxes": sum(each.false_boxes for each in groups),
-        },
+        "mean_area_percent": percent(fmean(areas)),
+        "boxes_a_photo": round(fmean(boxes), 2),
+        "false_boxes_a_photo": round(fmean(false_boxes), 2),
+        "photos_with_a_box_percent": percent(fmean(boxes > 0)),
+        "group_photos": group_photos,
     }
 
 

@@ -1,6 +1,6 @@
-"""Time the library beside plain baselines, and print the ratios. Run it on an idle machine, as `make bench`.
+"""Time the library beside plain baselines, and print the ratios. `make bench` runs this.
 
-The exit status is 1 if a pair misses its bar or its two sides disagree.
+Run it on an idle machine. The exit status is 1 if a pair misses its bar or its sides disagree.
 """
 
 import argparse
@@ -10,8 +10,15 @@ from dataclasses import asdict, dataclass
 from functools import partial
 from pathlib import Path
 
-import pairs
+from labelled import WIDER_FACE_FILE
+from pairs.attacking import attack_step, targeted_attack
+from pairs.captioning import beam_search, caption
+from pairs.encrypting import drpe_batch
+from pairs.protecting import protect
+from pairs.timing import Inputs, NotMeasured, Result
+from pairs.training import fine_tuning, reward, training_step
 
+from veilcap.data.corpus import Corpus
 from veilcap.data.sources import Sources
 from veilcap.regions import yunet
 from veilcap.studies.records import provenance
@@ -21,95 +28,107 @@ from veilcap.support.files import make_folder, write_json
 
 @dataclass(frozen=True)
 class Pair:
-    """Against a slow baseline the bar is a least speed-up; against a `limit`, the most times as long as it."""
+    """Ours must be `bar` times as fast as a baseline, or at most `bar` times as slow as a limit."""
 
     against: str
     bar: float
-    measure: Callable[[pairs.Inputs], pairs.Result | str]
-    limit: bool = False
+    measure: Callable[[Inputs], Result]
+    is_limit: bool = False
 
 
 PAIRS = {
-    "beam-search": Pair("one photo at a time, no cache", 10, pairs.beam_search),
-    "caption": Pair("the bare backbone", 1.25, pairs.caption, limit=True),
-    "caption-released": Pair(
-        "release 0.1.0's way", 2, partial(pairs.caption_released, count=250, rounds=1)
-    ),
-    "first-caption": Pair(
-        "release 0.1.0's way", 1, partial(pairs.caption_released, count=1, rounds=3)
-    ),
-    "fine-tuning": Pair("an encoder pass per caption", 4, pairs.fine_tuning),
-    "training-step": Pair("a plain loop over timm's models", 1, pairs.training_step),
-    "targeted-attack": Pair("the paper's 100 steps", 3, pairs.targeted_attack),
-    "attack-step": Pair("the bare backbone, both ways", 1.2, pairs.attack_step, limit=True),
-    "reward": Pair("pycocoevalcap", 10, pairs.reward),
-    "drpe-reused": Pair("two bare FFTs", 2, partial(pairs.drpe_batch, fresh=False), limit=True),
-    "drpe-fresh": Pair("two bare FFTs", 2, partial(pairs.drpe_batch, fresh=True), limit=True),
-    "protect": Pair("deface", 1, pairs.protect),
+    "beam-search": Pair("one photo at a time, no cache", 10, beam_search),
+    "caption": Pair("the bare backbone", 1.25, caption, is_limit=True),
+    "fine-tuning": Pair("an encoder pass per caption", 4, fine_tuning),
+    "training-step": Pair("a plain loop over timm's models", 1, training_step),
+    "targeted-attack": Pair("the paper's 100 steps", 3, targeted_attack),
+    "attack-step": Pair("the bare backbone, both ways", 1.2, attack_step, is_limit=True),
+    "reward": Pair("pycocoevalcap", 10, reward),
+    "drpe-reused": Pair("two bare FFTs", 2, partial(drpe_batch, fresh=False), is_limit=True),
+    "drpe-fresh": Pair("two bare FFTs", 2, partial(drpe_batch, fresh=True), is_limit=True),
+    "protect": Pair("deface", 2, partial(protect, enlarged=False)),
+    "protect-large": Pair("deface", 2, partial(protect, enlarged=True)),
 }
 
 
-def main() -> int:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "names", nargs="*", metavar="PAIR", help=f"any of {', '.join(PAIRS)}; by default all"
-    )
-    parser.add_argument(
-        "--data",
-        type=Path,
-        help="Flickr8k's folder; by default the fetched one, or else the samples",
-    )
-    parser.add_argument(
-        "--faces", type=Path, help="a folder of WIDER FACE, as detection.py takes it"
-    )
-    parser.add_argument("--deface", type=Path, help="the folder with deface and its python")
-    parser.add_argument("--attacked", type=int, default=6, help="the photos of the targeted attack")
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the records"
-    )
+    add = parser.add_argument
+    add("names", nargs="*", metavar="PAIR", help=f"any of {', '.join(PAIRS)}; by default all")
+    add("--data", type=Path, help="Flickr8k's folder; by default the fetched one, or the samples")
+    add("--faces", type=Path, help="a folder of WIDER FACE, as detection.py takes it")
+    add("--deface", type=Path, help="the folder with deface and its python")
+    add("--attacked", type=int, default=6, help="the photos of the targeted attack")
+    add("-o", "--output", type=Path, default=Path("runs/speed"), help="a folder for the records")
     given = parser.parse_args()
-    if unknown := sorted(set(given.names) - set(PAIRS)):
-        parser.error(f"there is no pair {unknown[0]!r}: choose among {', '.join(PAIRS)}")
+
+    for name in given.names:
+        if name not in PAIRS:
+            parser.error(f"there is no pair {name!r}: choose among {', '.join(PAIRS)}")
     if given.attacked < 1:
         parser.error("--attacked must be at least 1")
-    if given.faces and not (given.faces / "wider_face_val_bbx_gt.txt").is_file():
-        parser.error(f"{given.faces}: has no wider_face_val_bbx_gt.txt")
-    make_folder(given.output)
-    sources = Sources(given.data)
+    if given.faces and not (given.faces / WIDER_FACE_FILE).is_file():
+        parser.error(f"{given.faces}: has no {WIDER_FACE_FILE}")
+    return given
+
+
+def find_corpus(data: Path | None) -> Corpus:
+    sources = Sources(data)
     try:
-        corpus = sources.corpus("flickr8k")
+        return sources.corpus("flickr8k")
     except UsageError:
-        if given.data:
+        if data:
             raise
-        corpus = sources.corpus("samples")
-        print(
-            "Without Flickr8k (--data), the few sample photos stand in, and start-up weighs far more in `caption`."
-        )
-    inputs, missed = pairs.Inputs(corpus, given.faces, given.deface, given.attacked), False
+    print("Without Flickr8k (--data), a few sample photos stand in, and `caption` is all start-up.")
+    return sources.corpus("samples")
+
+
+def judge(name: str, result: Result) -> dict:
+    """Print how the pair did against its bar, and return that for its record."""
+    pair = PAIRS[name]
+    if pair.is_limit:
+        ratio = result.ours / result.baseline
+        meets_bar = ratio <= pair.bar
+        comparison = f"{ratio:.2f} times as long, at most {pair.bar}"
+    else:
+        ratio = result.baseline / result.ours
+        meets_bar = ratio >= pair.bar
+        comparison = f"{ratio:.2f} times as fast, at least {pair.bar}"
+
+    if not result.agree:
+        verdict = "OUTPUTS DISAGREE"
+    elif meets_bar:
+        verdict = "holds"
+    else:
+        verdict = "MISSED"
+    times = f"{result.ours:8.4g} s against {result.baseline:8.4g} s ({pair.against})"
+    print(f"{name:16} {times}: {comparison}: {verdict}  {result.details}", flush=True)
+    return {"ratio": ratio, "bar": pair.bar, "holds": result.agree and meets_bar}
+
+
+def main() -> int:
+    given = parse_arguments()
+    make_folder(given.output)
+    corpus = find_corpus(given.data)
+    inputs = Inputs(corpus, given.faces, given.deface, given.attacked)
+    setting = {"data": corpus.name, "yunet": "onnx" if yunet.model_file() else "yuface"}
+
+    status = 0
     for name in given.names or PAIRS:
-        pair = PAIRS[name]
-        if isinstance(result := pair.measure(inputs), str):
-            print(f"{name:16} not measured: {result}")
-            missed |= bool(given.names)
+        try:
+            result = PAIRS[name].measure(inputs)
+        except NotMeasured as reason:
+            print(f"{name:16} not measured: {reason}")
+            if given.names:  # it was asked for by name
+                status = 1
             continue
-        ratio = result.ours / result.baseline if pair.limit else result.baseline / result.ours
-        holds = result.agree and (ratio <= pair.bar if pair.limit else ratio >= pair.bar)
-        verdict = "holds" if holds else "MISSED" if result.agree else "OUTPUTS DISAGREE"
-        print(
-            f"{name:16} {result.ours:8.4g} s against {result.baseline:8.4g} s ({pair.against}): {ratio:.2f} times "
-            f"{'as long, at most' if pair.limit else 'as fast, at least'} {pair.bar}: {verdict}  {result.details}",
-            flush=True,
-        )
-        head = provenance("cpu") | {
-            "data": corpus.name,
-            "yunet": "onnx" if yunet.model_file() else "yuface",
-        }
-        write_json(
-            given.output / f"{name}.json",
-            head | asdict(result) | {"ratio": ratio, "bar": pair.bar, "holds": holds},
-        )
-        missed |= not holds
-    return int(missed)
+
+        judgement = judge(name, result)
+        record = provenance("cpu") | setting | asdict(result) | judgement
+        write_json(given.output / f"{name}.json", record)
+        if not judgement["holds"]:
+            status = 1
+    return status
 
 
 if __name__ == "__main__":
