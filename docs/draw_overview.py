@@ -1,6 +1,5 @@
-"""Draw the README's picture, docs/overview.png, by really protecting, captioning and cloaking a sample photo."""
+"""Draw the README's picture by really protecting, captioning and cloaking a sample photo."""
 
-import warnings
 from pathlib import Path
 
 import veilcap
@@ -10,8 +9,8 @@ from veilcap.support import style
 
 if __name__ == "__main__":
     style.use()
-    warnings.simplefilter("ignore", veilcap.VeilcapWarning)
-    photo, captioner = sample("camera").pixels, veilcap.load_captioner()
+    photo = sample("camera").pixels
+    captioner = veilcap.load_captioner()
     protected = veilcap.protect(photo, veilcap.keygen())
     cloaked = veilcap.cloak(protected, say="a dog is running through the snow", model=captioner)
     panels = [

@@ -1,4 +1,6 @@
-"""What sharing costs in bytes, and what a chat app leaves of a region. FOLDER holds JPEG photos, at any depth.
+"""What sharing costs in bytes, and what a chat app leaves of a region.
+
+FOLDER holds JPEG photos, at any depth.
 
 python tests/benchmarks/sharing.py size FOLDER
 python tests/benchmarks/sharing.py survive FOLDER
@@ -24,7 +26,12 @@ import veilcap
 from veilcap.support.files import write_json
 
 RECORDS = Path(__file__).parents[2] / "figures" / "records" / "sharing"
-PHONE, SIZE, REGION, BAR = (4032, 3024), (2400, 1800), (1000, 600, 1400, 1050), 22
+PHONE = 4032, 3024
+PHONE_FACE = 1700, 900, 600, 750
+SIZE = 2400, 1800
+REGION = 1000, 600, 1400, 1050  # left, top, right, bottom
+BAR = 22  # in decibels
+KINDS = "JPEG", "WEBP"
 FILTERS = {each.name.lower(): each for each in Image.Resampling}
 FILTERS |= {"opencv nearest": cv2.INTER_NEAREST, "opencv linear": cv2.INTER_LINEAR}
 BEYOND = [(1080, "bicubic", "JPEG", 30), (900, "bicubic", "JPEG", 70), (720, "bicubic", "JPEG", 70)]
@@ -36,106 +43,113 @@ def enlarged(photo: Path, size: tuple[int, int]) -> Image.Image:
 
 
 def tiled(photo: Path, size: tuple[int, int]) -> Image.Image:
-    """Mirrored outwards at its own size: with more detail than most photos that were taken at this size."""
+    """Mirrored outwards at its own size: busier than most photos that were taken at this size."""
     pixels = np.array(Image.open(photo).convert("RGB"))[: size[1], : size[0]]
     edges = [(more // 2, more - more // 2) for more in np.subtract(size[::-1], pixels.shape[:2])]
     return Image.fromarray(np.pad(pixels, [*edges, (0, 0)], "symmetric"))
 
 
+def growth_percent(before: int, after: int) -> float:
+    return round(100 * (after / before - 1), 1)
+
+
 def sizes(photos: list[Path], scratch: Path) -> dict:
     pillow_heif.register_heif_opener()
-    key, record = veilcap.keygen(), {}
+    key = veilcap.keygen()
     heic = {"quality": 60, "enc_params": {"preset": "ultrafast"}}
     kinds = {
         "enlarged.jpg": (enlarged, {"quality": 90}, photos[::2]),
         "tiled.jpg": (tiled, {"quality": 90}, photos[1::2]),
         "enlarged.heic": (enlarged, heic, photos[::5]),
     }
+    record = {}
     for name, (make, settings, chosen) in kinds.items():
-        before, after, exact = [], [], 0
+        before = []
+        after = []
+        exact = 0
         for photo in chosen:
-            make(photo, PHONE).save(original := scratch / name, **settings)
-            sent = veilcap.protect(
-                original, key, boxes=[(1700, 900, 600, 750)], format="jpeg", size=2048
-            )
+            original = scratch / name
+            make(photo, PHONE).save(original, **settings)
+            sent = veilcap.protect(original, key, boxes=[PHONE_FACE], find="none", size=2048)
             exact += veilcap.reveal(sent, key).content == original.read_bytes()
-            before, after = [*before, original.stat().st_size], [*after, len(sent.content)]
+            before.append(original.stat().st_size)
+            after.append(len(sent.content))
         record[name] = {
             "photos": len(chosen),
             "returned_byte_for_byte": exact,
             "bytes_before": sum(before),
             "bytes_after": sum(after),
-            "growth_percent": round(100 * (sum(after) / sum(before) - 1), 1),
-            "largest_growth_percent": round(100 * float(max(np.divide(after, before)) - 1), 1),
+            "growth_percent": growth_percent(sum(before), sum(after)),
+            "largest_growth_percent": max(map(growth_percent, before, after)),
         }
     return {"settings": {"photo": PHONE, "size": 2048}, "kinds": record}
 
 
 def chat(image: Image.Image, longest: int, resample: str, kind: str, quality: int) -> Image.Image:
-    size, stream = tuple(side * longest // max(image.size) for side in image.size), io.BytesIO()
+    size = tuple(side * longest // max(image.size) for side in image.size)
     if resample.startswith("opencv"):
-        image = Image.fromarray(
-            cv2.resize(np.asarray(image), size, interpolation=FILTERS[resample])
-        )
+        pixels = cv2.resize(np.asarray(image), size, interpolation=FILTERS[resample])
+        image = Image.fromarray(pixels)
     else:
         image = image.resize(size, FILTERS[resample])
+    stream = io.BytesIO()
     image.save(stream, kind, quality=quality, method=2)
     return Image.open(stream)
 
 
 def returned(photo: Image.Image, channels: list[tuple]) -> list[float]:
     """The region's PSNR after each channel, at the photo's own size; 0 where nothing returned."""
-    key, (left, top, right, low), scores = veilcap.keygen(), REGION, []
-    sent = veilcap.protect(
-        photo,
-        to=veilcap.recipient(key),
-        boxes=[(left, top, right - left, low - top)],
-        survive="jpeg",
-    )
-    sent = Image.open(io.BytesIO(sent.content))
+    key = veilcap.keygen()
+    box = veilcap.Box.around(*REGION)
+    protected = veilcap.protect(photo, key, boxes=[box], find="none", survive="jpeg")
+    sent = Image.open(io.BytesIO(protected.content))
+    clear = np.array(photo.crop(REGION))
+
+    scores = []
     for channel in channels:
         try:
             back = Image.fromarray(veilcap.reveal(chat(sent, *channel), key).pixels)
         except veilcap.VeilcapError:
             scores.append(0.0)
             continue
-        region = back.resize(
-            (right - left, low - top), box=tuple(edge * back.width / photo.width for edge in REGION)
-        )
-        scores.append(
-            round(peak_signal_noise_ratio(np.array(photo.crop(REGION)), np.array(region)), 1)
-        )
+        edges = tuple(edge * back.width / photo.width for edge in REGION)
+        region = np.array(back.resize((box.w, box.h), box=edges))
+        scores.append(round(peak_signal_noise_ratio(clear, region), 1))
     return scores
 
 
+def promised_channels(number: int) -> list[tuple]:
+    """Every filter and format at 1,080 px, where it is hardest. Larger sizes take them in turn."""
+    channels = [(1080, name, kind, 70) for name, kind in product(FILTERS, KINDS)]
+    turns = list(product(KINDS, FILTERS))
+    for turn, side in enumerate((1081 + 7 * number, 1280, 1600, 2048), number):
+        kind, name = turns[turn % len(turns)]
+        channels.append((side, name, kind, 70))
+    return channels
+
+
 def survival(photos: list[Path]) -> dict:
-    """Every filter and both formats at 1,080 px, where it is hardest; the larger sizes take the filters in turn."""
-    scores, names = defaultdict(list), list(FILTERS)
-    for n, photo in enumerate(photos):
-        channels = [(1080, *each, 70) for each in product(FILTERS, ("JPEG", "WEBP"))]
-        larger = enumerate((1081 + 7 * n, 1280, 1600, 2048), n)
-        channels += [
-            (side, names[k % len(names)], ("JPEG", "WEBP")[k // len(names) % 2], 70)
-            for k, side in larger
-        ]
+    scores = defaultdict(list)
+    for number, photo in enumerate(photos):
+        channels = promised_channels(number)
         found = returned(enlarged(photo, SIZE), channels + BEYOND)
-        scores[f"enlarged, the worst of {len(channels)} channels"].append(
-            min(found[: len(channels)])
-        )
+        worst = min(found[: len(channels)])
+        scores[f"enlarged, the worst of {len(channels)} channels"].append(worst)
         for (side, _, _, quality), score in zip(BEYOND, found[len(channels) :], strict=True):
             scores[f"enlarged, {side} px at quality {quality}"].append(score)
-        scores["tiled, 1080 px at quality 70"] += returned(
-            tiled(photo, SIZE), [(1080, "bicubic", "JPEG", 70)]
-        )
-    rows = {
-        name: {"returned": sum(map(bool, each)), "at_the_bar": int(np.sum(np.array(each) >= BAR))}
-        | {"median_db": round(float(np.median(each)), 1), "db": each}
-        for name, each in scores.items()
-    }
-    return {
-        "settings": {"photo": SIZE, "region": REGION, "bar_db": BAR, "filters": names},
-        "rows": rows,
-    }
+        plain = [(1080, "bicubic", "JPEG", 70)]
+        scores["tiled, 1080 px at quality 70"] += returned(tiled(photo, SIZE), plain)
+
+    rows = {}
+    for name, decibels in scores.items():
+        rows[name] = {
+            "returned": sum(map(bool, decibels)),
+            "at_the_bar": int(sum(score >= BAR for score in decibels)),
+            "median_db": round(float(np.median(decibels)), 1),
+            "db": decibels,
+        }
+    settings = {"photo": SIZE, "region": REGION, "bar_db": BAR, "filters": list(FILTERS)}
+    return {"settings": settings, "rows": rows}
 
 
 def main() -> None:

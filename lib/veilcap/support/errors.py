@@ -1,10 +1,5 @@
 """What the library raises and warns with. A message is one line, with the file and the cause."""
 
-from collections.abc import Mapping, Sequence
-from numbers import Integral
-
-LIMITS = {"beam": 1000, "bound": 255, "jobs": 1024, "size": 65_500, "steps": 100_000}
-
 
 class VeilcapError(Exception):
     """An input could not be used. A command that meets one exits with status 1."""
@@ -54,24 +49,3 @@ def check_format(name: object, found: int, known: int) -> None:
         raise NewerFormat(
             f"{name}: its format is {found}, which needs a newer veilcap; this one reads {known}"
         )
-
-
-def check_limits(**given: object) -> None:
-    """Refuse a count that is not from 1 to its limit. None stands for a default."""
-    for name, value in given.items():
-        if value is not None and not (
-            isinstance(value, Integral) and 1 <= int(value) <= LIMITS[name]
-        ):
-            raise UsageError(
-                f"{name} is {value!r}, and must be a whole number, "
-                f"at least 1 and at most {LIMITS[name]}"
-            )
-
-
-def check_choices(settings: object, choices: Mapping[str, Sequence[str]]) -> None:
-    """Refuse a setting that is none of its choices."""
-    for name, allowed in choices.items():
-        if (value := getattr(settings, name)) not in allowed:
-            raise UsageError(
-                f"{name} is {value!r}, and must be one of {', '.join(map(repr, allowed))}"
-            )

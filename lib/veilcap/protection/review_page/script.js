@@ -7,7 +7,9 @@ let unsaved = false;
 
 function markChanged() {
   unsaved = true;
-  document.getElementById("changes").value = "You have corrections that are not saved.";
+  // The count of dropped boxes shows a stray click, which would uncover a face.
+  const dropped = photos.flatMap((photo) => photo.boxes).filter((box) => box.dropped);
+  document.getElementById("changes").value = `Not saved. Boxes left clear: ${dropped.length}.`;
 }
 
 function look(box) {
