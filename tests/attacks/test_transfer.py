@@ -258,7 +258,7 @@ def test_it_runs_on_a_second_device():
 def test_random_sharing_covers_what_sites_do():
     drawn = [random_sharing(random.Random(seed)) for seed in range(300)]
     assert {each.codec for each in drawn} == {"JPEG", "WEBP"}
-    assert {each.resample for each in drawn} == set(Image.Resampling)
+    assert len({each.resample for each in drawn}) == 6
     assert {each.quality for each in drawn} == set(range(70, 91))
     widths = [each.shape(3000, 4000)[1] for each in drawn]
     assert min(widths) == 1080

@@ -56,6 +56,7 @@ def test_drpes_planes_are_read_without_the_key(tmp_path):
         tmp_path / "a.png",
         boxes=[FACE],
         cipher="drpe",
+        find="none",
     )
     real, imaginary = photo_image(open_photo(tmp_path / "a.png"), 512).chunk(2)
     assert real[:, *FACE.slices].min() < 0

@@ -101,7 +101,7 @@ def random_sharing(rng: random.Random, harshest: int = 1) -> Channel:
     quality = min(rng.uniform(70, 90) for _ in range(harshest))
     longest = rng.choice([1080, WEBP_LIMIT])
     codec = rng.choice(["JPEG", "WEBP"])
-    resample = Image.Resampling(rng.randrange(6))  # any of Pillow's filters
+    resample = Image.Resampling(rng.randrange(6))  # Pillow's six classic filters
     return Channel(round(quality), scale, longest, codec, resample)
 
 

@@ -18,13 +18,14 @@ from veilcap.attacks.aims import Aim, about, text_encoder
 from veilcap.attacks.channels import Canvas, Channel, random_sharing
 from veilcap.models.backbones import Backbone
 from veilcap.models.encoder import resize, to_image, to_pixels
-from veilcap.models.settings import SIGLIPS, ModelSettings
+from veilcap.models.settings import SIGLIPS, BackboneName, ModelSettings
 from veilcap.photos import Photo
 from veilcap.support.progress import track
 
 __all__ = ["ENCODERS", "SIZE", "Aim", "about", "encoder", "random_crop", "steps_for", "transfer"]
 
-ENCODERS = (*SIGLIPS, "dinov2-small")
+TEXT_ENCODERS: tuple[BackboneName, ...] = ("siglip-base", "siglip2-base")  # which read text too
+ENCODERS: tuple[BackboneName, ...] = (*TEXT_ENCODERS, "dinov2-small")
 ENCODER_SIZE = 224
 SIZE = 320  # of the perturbation: a crop of half its area is then about what an encoder reads
 STRIDE = 0.3  # the first step's root mean square, as a share of the bound
@@ -48,7 +49,7 @@ def transfer(
     rng = random.Random(0)
     canvas = Canvas(photo, SIZE, device)
     toward_sentence = isinstance(aim.toward, str) and aim.toward != ""
-    names = SIGLIPS if toward_sentence else ENCODERS  # DINOv2 reads no text
+    names = TEXT_ENCODERS if toward_sentence else ENCODERS
     ensemble = [(encoder(name, device), target_for(name, aim, canvas)) for name in names]
 
     perturbation = torch.zeros(canvas.shape, device=device)  # in grey levels
@@ -97,7 +98,7 @@ def random_crop(images: Tensor, rng: random.Random) -> Tensor:
 
 
 @cache
-def encoder(name: str, device: torch.device) -> Backbone:
+def encoder(name: BackboneName, device: torch.device) -> Backbone:
     backbone = Backbone(ModelSettings(backbone=name, fast=name in SIGLIPS)).to(device).eval()
     # Leaving attention's weights out of the gradient is faster, and transfers as well.
     backbone.network.blunt = True  # type: ignore[assignment]
@@ -126,7 +127,7 @@ class Target:
 
 
 @torch.no_grad()
-def target_for(name: str, aim: Aim, canvas: Canvas) -> Target:
+def target_for(name: BackboneName, aim: Aim, canvas: Canvas) -> Target:
     """The aim in the terms of the encoder of this name."""
     backbone = encoder(name, canvas.device)
     if isinstance(aim.toward, Photo):
@@ -137,7 +138,7 @@ def target_for(name: str, aim: Aim, canvas: Canvas) -> Target:
         return Target(_sentence_vector(name, aim, canvas.device))
 
     clean = _features(backbone, resize(canvas.clean[None], ENCODER_SIZE, ENCODER_SIZE))
-    if not aim.hidden or name not in SIGLIPS:
+    if not aim.hidden or name not in TEXT_ENCODERS:
         return Target(-clean[0], clean[1:], patch_weight=-1)
 
     # Mostly away from the hidden subjects, and a little from the photo as a whole.
