@@ -131,7 +131,7 @@ def test_the_default_captioner_puts_nobody_into_a_photo_without_people(default, 
 
 def test_a_cloak_that_is_met_holds_with_and_without_rounding(default):
     pixels = np.array(Image.fromarray(sample("cat").pixels).resize((224, 224)))
-    cloaked = veilcap.cloak(pixels, hide="cat", model=default)
+    cloaked = veilcap.cloak(pixels, hide="cat", model=default, survive="none")
     assert cloaked.met
     assert cloaked.steps
     assert veilcap.caption(cloaked.photo, default) == cloaked.after

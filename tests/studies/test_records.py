@@ -43,14 +43,14 @@ def test_a_new_job_that_names_default_reads_back_and_is_done(scenes, tmp_path):
     assert lab.pending() == {}
 
 
-@pytest.mark.parametrize("vector", sorted(VECTORS.glob("records-*/*.json")), ids=str)
+@pytest.mark.parametrize("vector", sorted(VECTORS.glob("records-*/*.json")))
 def test_a_stored_record_opens_whole(vector):
     assert read_record(vector) == json.loads(vector.read_bytes())
 
 
 def test_default_of_the_first_release_is_read_under_its_present_name():
-    record = read_record(RELEASED_CLOAK)
-    assert record["settings"]["victim"] == "flickr8k-only"
+    assert read_record(RELEASED_CLOAK)["settings"]["victim"] == "flickr8k-only"
+    record = read_record(RELEASED_CLOAK.with_stem("cloak-hide-ort"))
     assert "flickr8k-only" in record["settings"]["readers"]
     for part in (record["scores"], *record["photos"]):
         assert {"by-flickr8k-only", "by-flickr8k-only-noise"} <= part["readings"].keys()
