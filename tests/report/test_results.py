@@ -17,6 +17,7 @@ from veilcap.report.estimates import Estimate, estimate, estimates, gaps
 from veilcap.report.results import quoted
 from veilcap.report.tables import Table, beside, described
 from veilcap.studies.attacking import summarise
+from veilcap.studies.lab import Lab
 from veilcap.studies.rows import Row
 from veilcap.studies.store import PUBLISHED
 
@@ -117,7 +118,8 @@ def test_runs_that_differ_in_more_than_their_seed_never_share_a_name(tmp_path, c
 
 
 def test_a_setting_that_is_newer_than_a_record_does_not_set_it_apart(tmp_path):
-    del (older := captioning("a", 30))["settings"]["model"]["keep_statistics"]
+    older = captioning("a", 30)
+    del older["settings"]["model"]["keep_statistics"]
     assert set(stored(tmp_path, older, captioning("a", 30, seed=1)).row) == {"a"}
 
 
@@ -127,11 +129,8 @@ def test_a_second_record_of_one_run_is_pointed_out(tmp_path):
 
 
 def test_a_table_shows_what_there_is_beside_the_papers(tmp_path):
-    photos = stored(
-        tmp_path,
-        record := captioning("proposed", 30, meteor=False),
-        captioning("proposed", 50, seed=1),
-    )
+    record = captioning("proposed", 30, meteor=False)
+    photos = stored(tmp_path, record, captioning("proposed", 50, seed=1))
     text = beside(estimates(photos, ["original", "proposed"]), quoted("paper1-table5"))
     assert text.CIDEr.tolist()[:2] == ["not measured", "65.48"]
     assert (
@@ -141,12 +140,46 @@ def test_a_table_shows_what_there_is_beside_the_papers(tmp_path):
     assert estimate(photos, "CIDEr").value == pytest.approx(record["scores"]["CIDEr"] + 10)
 
 
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda photos: estimates(photos, ["mine", "propsed"]), "row 'propsed'.* are proposed"),
+        (lambda photos: estimates(photos, {"mien": "A label"}), "row 'mien'.* are mine"),
+        (lambda photos: gaps(photos, [("mine", "Blocked")]), "row 'Blocked'.* are blocked"),
+        (lambda photos: gaps(photos, {"all": [("min", "mine")]}), "row 'min'.* are mine"),
+        (lambda photos: estimate(photos, "cider"), "measure 'cider'.* are CIDEr"),
+        (lambda photos: estimate(photos, "gredy.success"), "are greedy.success"),
+        (lambda photos: estimates(photos, ["mine"], ["CIDEr", "BLEU_4"]), "are Bleu_4"),
+        (lambda photos: gaps(photos, [("mine", "mine")], ("kar", "sucess")), "are success"),
+        (lambda photos: estimate(photos.drop(columns="photo"), "CIDEr"), "per_photo=True"),
+    ],
+)
+def test_a_misspelt_row_or_measure_is_refused_with_near_names(tmp_path, call, message):
+    photos = stored(tmp_path, captioning("mine", 30))
+    with pytest.raises(veilcap.UsageError, match=message):
+        call(photos)
+
+
+def test_a_known_row_or_measure_without_a_record_is_only_not_measured(tmp_path):
+    photos = stored(tmp_path, captioning("mine", 30), captioning("other", 30))
+    only_mine = photos[photos.row == "mine"]
+    assert estimates(only_mine, ["other", "blocked"]).isna().all(axis=None)
+    assert estimates(photos, {"unrun": Row()}, ["its_own_measure"]).isna().all(axis=None)
+    for measure in ("clear.CIDEr", "noise.kar"):
+        assert f"{estimate(only_mine, measure)}" == "unavailable"
+
+    lab = Lab("cpu", shown={})
+    lab.define("captioning", {"unrun": Row()})
+    photos = veilcap.results(lab, study="captioning", per_photo=True)
+    assert verdict(photos, ("unrun", "blocked")) == "not measured"
+
+
 def test_pairing_tells_apart_rows_whose_own_intervals_overlap(tmp_path):
     photos = stored(tmp_path, captioning("a", 32, noise=1), captioning("b", 30, noise=2))
     higher, lower = estimates(photos, "ab").CIDEr
     assert higher.low < lower.high
     assert (verdict(photos, "ab"), verdict(photos, "ba")) == ("holds", "does not hold")
-    assert (verdict(photos, "ab", "ba"), verdict(photos, "ab", "ac")) == (
+    assert (verdict(photos, "ab", "ba"), verdict(photos, "ab", ("a", "blocked"))) == (
         "does not hold",
         "cannot be told",
     )
@@ -154,7 +187,8 @@ def test_pairing_tells_apart_rows_whose_own_intervals_overlap(tmp_path):
         "holds",
         "cannot be told",
     )
-    assert (verdict(photos, "aa"), verdict(photos, "ac")) == ("cannot be told", "not measured")
+    assert verdict(photos, "aa") == "cannot be told"
+    assert verdict(photos, ("a", "blocked")) == "not measured"
 
 
 def test_a_claim_may_bound_a_gap_on_both_sides(tmp_path):
@@ -231,9 +265,9 @@ def test_cells_that_agree_on_every_photo_still_leave_doubt(tmp_path, met):
 
 def test_cells_are_compared_on_the_photos_that_both_attacked(tmp_path):
     photos = stored(tmp_path, cell("a", range(20)), cell("b", range(10), photos=20))
-    found = gaps(
-        photos, {"both": ["ab", "ac"]}, "success", printed=pd.Series({"a": 9, "b": 5, "c": 1})
-    )
+    unmeasured = "say-ort-model-alpha1"
+    printed = pd.Series({"a": 9, "b": 5, unmeasured: 1})
+    found = gaps(photos, {"both": ["ab", ("a", unmeasured)]}, "success", printed=printed)
     assert (found.gap.iloc[0].value, found.photos.iloc[0], found.paper.iloc[0]) == (50, 20, 6)
     assert list(found.index) == ["both (1 of 2 pairs)"]
 

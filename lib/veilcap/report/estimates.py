@@ -5,7 +5,8 @@ rates are in per cent. The photo is the unit: where it was attacked several time
 rows, it counts once, with its mean.
 
 A run is the lines of one row and one seed. A measure is a name such as "success", or a reading and
-a name such as "greedy.success".
+a name such as "greedy.success". A misspelt row or measure is an error, while a known row without a
+record is only not measured.
 """
 
 import math
@@ -18,6 +19,8 @@ import pandas as pd
 
 from veilcap.evaluation import intervals
 from veilcap.evaluation.counts import METRICS, PhotoScores
+from veilcap.report.spelling import check_measures, check_rows
+from veilcap.studies.rows import Job
 from veilcap.support.errors import UsageError
 
 Pair = tuple[str, str]
@@ -62,6 +65,7 @@ class _Gap(NamedTuple):
 
 def estimate(photos: pd.DataFrame, measure: str) -> Estimate:
     """The measure over these lines, averaged over seeds. For a caption score, give one row's."""
+    check_measures(photos, [measure])
     return _estimates(photos, [measure])[measure]
 
 
@@ -72,10 +76,17 @@ def estimates(
 
     Like the papers, it shows one seed: each row's lowest.
     """
+    names = list(rows)
+    are_defined = isinstance(rows, Mapping) and all(isinstance(job, Job) for job in rows.values())
+    if not are_defined:
+        check_rows(photos, names)
+    photos = photos[photos.row.isin(names)]
+    check_measures(photos, measures)
+
     lowest_seed = photos.groupby("row").seed.transform("min")
     first_runs = {row: run for row, run in photos[photos.seed == lowest_seed].groupby("row")}
     lines = {}
-    for row in rows:
+    for row in names:
         lines[row] = _estimates(first_runs[row], measures) if row in first_runs else {}
     index = pd.Index(list(lines), name="row")
     return pd.DataFrame(list(lines.values()), index, columns=list(measures), dtype=object)
@@ -106,11 +117,14 @@ def gaps(
         groups = {f"{first} − {second}": [(first, second)] for first, second in pairs}
     measures = (measure, measure) if isinstance(measure, str) else measure
 
-    named_rows = []
+    named_rows: list[str] = []
     for group in groups.values():
         for pair in group:
             named_rows.extend(pair)
-    runs = _runs(photos[photos.row.isin(named_rows)])
+    check_rows(photos, named_rows)
+    photos = photos[photos.row.isin(named_rows)]
+    check_measures(photos, measures)
+    runs = _runs(photos)
 
     lines = {}
     for label, group in groups.items():

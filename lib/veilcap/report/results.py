@@ -18,6 +18,10 @@ from veilcap.support.progress import log
 
 Labelled = tuple[str, Path, Record]  # a record, with its row's name in a table and its file
 
+# A table's `attrs` list the rows that its source knows, so that a subset of its lines still tells
+# a misspelt row from one that it lacks. They are one text, as pandas copies them at every step.
+KNOWN_ROWS = "known_rows"
+
 _FIRST_COLUMNS = ("profile", "study", "row", "seed")
 # The further fields of a record that become columns.
 _DETAILS = (
@@ -63,6 +67,11 @@ def results(
     table = _table(_lines(found, study, per_photo))
     if table.empty:
         table = empty_table(study, per_photo)
+
+    rows = {name for name, _, _ in found}
+    if isinstance(records, Lab):
+        rows.update(name for _, name in records.defined)
+    table.attrs[KNOWN_ROWS] = "\n".join(sorted(rows))
     return table
 
 

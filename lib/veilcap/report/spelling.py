@@ -1,0 +1,65 @@
+"""Telling a misspelt row or measure from one that only has no record yet.
+
+Both would read "not measured", so a slip would pass for a gap in the results.
+"""
+
+import difflib
+import functools
+from collections.abc import Collection, Iterable
+
+import pandas as pd
+
+from veilcap.evaluation.counts import METRICS
+from veilcap.report.results import KNOWN_ROWS, empty_table
+from veilcap.studies import catalogue
+from veilcap.support.errors import UsageError
+
+# A table leaves such a prefix out where all of its rows share it.
+_SHARED_PREFIXES = ("coco-", "flickr30k-", "leak-")
+
+
+def check_rows(photos: pd.DataFrame, rows: Iterable[str]) -> None:
+    """Refuse a row that is not the course's, nor known to the call of `results` that gave these."""
+    known = {*photos.row.unique(), *photos.attrs.get(KNOWN_ROWS, "").splitlines()}
+    for row in rows:
+        if row not in known and row not in _course_rows():
+            raise UsageError(f"there is no row {row!r}; {_nearest(row, known | _course_rows())}")
+
+
+def check_measures(photos: pd.DataFrame, measures: Iterable[str]) -> None:
+    """Refuse a measure whose reading or name is not in these lines, nor in any published record."""
+    if photos.empty:
+        return  # a measure of a user's own job cannot be known before that job has run
+    if "photo" not in photos:
+        raise UsageError("an estimate needs a line for each photo: call results(per_photo=True)")
+    own = {*map(str, photos.columns), *METRICS}  # most caption scores follow from other columns
+    for measure in measures:
+        if measure in own:
+            continue
+        known = own | _published_columns()
+        readings = {column.rpartition(".")[0] for column in known}
+        names = {column.rpartition(".")[2] for column in known}
+        reading, _, name = measure.rpartition(".")
+        if reading not in readings or name not in names:
+            raise UsageError(f"there is no measure {measure!r}; {_nearest(measure, known)}")
+
+
+@functools.cache
+def _course_rows() -> frozenset[str]:
+    names = set()
+    for profile in ("demo", "cpu", "paper"):
+        for _, name in catalogue.rows(profile):
+            names.add(name)
+            names.update(name.removeprefix(prefix) for prefix in _SHARED_PREFIXES)
+    return frozenset(names)
+
+
+@functools.cache
+def _published_columns() -> frozenset[str]:
+    return frozenset(empty_table(study=None, per_photo=True).columns)
+
+
+def _nearest(wrong: str, known: Collection[str]) -> str:
+    by_lower_case = {name.lower(): name for name in sorted(known)}  # so that "cider" finds "CIDEr"
+    near = difflib.get_close_matches(str(wrong).lower(), by_lower_case, cutoff=0)
+    return "the nearest are " + ", ".join(by_lower_case[name] for name in near)
