@@ -33,7 +33,7 @@ def score(results: Captions, references: Captions) -> dict[str, Any]:
     references_name, truths = _captions(references, "the references", "caption")
     known = _References(truths)
 
-    matches = [known.photos_for(result) for result in said]
+    matches = known.match(said)
     unknown = [result.photo for result, photos in zip(said, matches, strict=True) if not photos]
     if unknown:
         share = f"{len(unknown)} of the {len(said)} photos of {results_name}"
@@ -73,27 +73,48 @@ def score_command(
 
 
 class _References:
-    """The true captions by photo, and the other names by which a result may call each photo."""
+    """The true captions by photo, and the names and ids by which a result may call each photo."""
 
     def __init__(self, captions: list[Caption]) -> None:
         self.texts: dict[str, list[str]] = defaultdict(list)
-        self._by_alias: dict[str, set[str]] = defaultdict(set)
+        self._by_id: dict[str, set[str]] = defaultdict(set)
         for caption in captions:
-            if not caption.text:
-                continue
-            if caption.photo not in self.texts:
-                for alias in _aliases(caption.photo):
-                    self._by_alias[alias].add(caption.photo)
-            self._by_alias[caption.id].add(caption.photo)
-            self.texts[caption.photo].append(caption.text)
+            if caption.text:
+                self.texts[caption.photo].append(caption.text)
+                self._by_id[caption.id or caption.photo].add(caption.photo)
 
-    def photos_for(self, result: Caption) -> list[str]:
-        """The photos that fit a result best. It can be scored if there is exactly one."""
+        self._by_alias: dict[str, set[str]] = defaultdict(set)
+        for photo in self.texts:
+            for alias in _aliases(photo):
+                self._by_alias[alias].add(photo)
+        self._have_only_ids = all(photo.isdigit() for photo in self.texts)
+
+    def match(self, results: list[Caption]) -> list[list[str]]:
+        """For each result, the photos that fit it best. It can be scored if there is exactly one.
+
+        A number such as 6 may be an id, or stand for 6.jpg. All of a file's numbers are taken in
+        the same way: as ids, unless more of them fit as names.
+        """
+        as_ids = [self._photos_for(result, by_id=True) for result in results]
+        as_names = [self._photos_for(result, by_id=False) for result in results]
+        if as_names.count([]) < as_ids.count([]):
+            return as_names
+        return as_ids
+
+    def _photos_for(self, result: Caption, by_id: bool) -> list[str]:
+        if by_id and result.photo.isdigit():
+            return sorted(self._by_id.get(result.photo, ()))
+        if by_id and result.id and self._have_only_ids:
+            return sorted(self._by_id.get(result.id, ()))
+
         if result.photo in self.texts:
             return [result.photo]
         for alias in _aliases(result.photo):
             if alias in self._by_alias:
                 return sorted(self._by_alias[alias])
+        for other_id in (result.photo, *_COCO_ID.findall(result.photo)):
+            if by_id and other_id in self._by_id:
+                return sorted(self._by_id[other_id])
         return []
 
 
