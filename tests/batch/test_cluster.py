@@ -21,7 +21,8 @@ needs_bash = pytest.mark.skipif(os.name == "nt" or not shutil.which("bash"), rea
 
 @pytest.fixture(autouse=True)
 def sweep(tmp_path, monkeypatch):
-    (folder := tmp_path / "it's $here").mkdir()
+    folder = tmp_path / "it's $here"
+    folder.mkdir()
     monkeypatch.chdir(folder)
     Path("sweep.yaml").write_text(
         "mine:\n  base: blocked\n  corpus: any\n  epochs: 2\n  grid: {width: [16, 32]}"
@@ -30,9 +31,8 @@ def sweep(tmp_path, monkeypatch):
 
 def submitted(script, folder):
     """The arguments of each call of sbatch."""
-    (sbatch := folder / "sbatch").write_text(
-        '#!/usr/bin/env bash\necho "${@@Q}" >> "$0.log"\necho "41;cluster"'
-    )
+    sbatch = folder / "sbatch"
+    sbatch.write_text('#!/usr/bin/env bash\necho "${@@Q}" >> "$0.log"\necho "41;cluster"')
     sbatch.chmod(0o755)
     path = {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
     subprocess.run(

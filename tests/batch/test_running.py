@@ -220,7 +220,8 @@ def test_a_row_in_a_users_notebook_is_listed_and_a_broken_cell_is_named(tmp_path
 
 def test_a_notebook_is_never_replaced_by_its_executed_copy(tmp_path):
     (tmp_path / "runs/demo").mkdir(parents=True)
-    before = (path := write(tmp_path / "runs/demo/mine.ipynb", "1")).read_bytes()
+    path = write(tmp_path / "runs/demo/mine.ipynb", "1")
+    before = path.read_bytes()
     with pytest.raises(UsageError, match="would replace this notebook"):
         veilcap.run(path)
     assert path.read_bytes() == before

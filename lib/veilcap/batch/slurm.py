@@ -52,14 +52,17 @@ def write_script(lab: Lab, named: Sequence[Path], device: str) -> Path:
     command += [f"--{name}={value}" for name, value in flags.items() if value is not None]
 
     script = (lab.folder / "slurm" / "submit.sh").absolute()
+    gpu = " --gpus=1" if device == "cuda" else ""
+    rerun = " --rerun" if lab.rerun else ""
+    chosen = "".join(f" --rows {shlex.quote(name)}" for name in lab.rows)
     text = SCRIPT.format(
         name=script.name,
-        gpu=" --gpus=1" if device == "cuda" else "",
+        gpu=gpu,
         here=shlex.quote(str(Path.cwd())),
         rows=shlex.join(lab.pending()),
         run=shlex.join(command),
-        chosen="".join(f" --rows {shlex.quote(name)}" for name in lab.rows),
-        rerun=" --rerun" if lab.rerun else "",
+        chosen=chosen,
+        rerun=rerun,
         logs=shlex.quote(str(script.parent)),
         script=shlex.quote(str(script)),
     )
