@@ -290,12 +290,14 @@ wide:
         ("a:\n  grid:\n    rate:\n    - 0,5", "line 4: 0,5 in rate could be"),
         ("a: {epochs: 010}", "would not read 010 in epochs as a decimal number"),
         ("a: {seeds: [1:30]}", "would not read 1:30 in seeds"),
+        ("a:\n\tepochs: 1", "line 2: not valid YAML .* has a tab"),
+        ("a:\n  epochs:\xa01\n  beam: 2", "line 3: not valid YAML .* no-break space"),
         ("{}", "expected settings"),
         ("a/b: {epochs: 1}", "a name is letters"),
     ],
 )
 def test_a_wrong_sweep_is_named_before_anything_runs(text, message):
-    Path("sweep.yaml").write_text(text)
+    Path("sweep.yaml").write_text(text, "utf-8")
     with pytest.raises(UsageError, match=f"sweep.yaml: .*{message}"):
         veilcap.run("sweep.yaml")
     assert not Path("runs").exists()

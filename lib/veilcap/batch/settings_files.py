@@ -28,13 +28,24 @@ def settings_file(path: Path) -> Iterator[dict[str, Any]]:
     if not path.is_file():
         raise UsageError(f"{path}: no such file")
     try:
-        content = yaml.load(read_text(path), _Loader)
+        content = _parsed(read_text(path))
         if not isinstance(content, dict) or not content:
             raise UsageError("expected settings, one `name: value` to a line")
         yield content
     except (yaml.YAMLError, UsageError, TypeError) as error:
         one_line = " ".join(str(error).split())
         raise UsageError(f"{path}: {one_line}") from None
+
+
+def _parsed(text: str) -> Any:
+    try:
+        return yaml.load(text, _Loader)
+    except yaml.MarkedYAMLError as error:
+        line = error.problem_mark.line + 1 if error.problem_mark else 1
+        message = f"line {line}: not valid YAML ({error.problem})"
+        if "\t" in text or "\N{NO-BREAK SPACE}" in text:
+            message += "; the file has a tab or a no-break space, where YAML needs plain spaces"
+        raise UsageError(message) from None
 
 
 class _Loader(yaml.SafeLoader):
