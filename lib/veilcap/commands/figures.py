@@ -1,33 +1,34 @@
-"""`figures`: executing the notebooks' `figures` cells on records, and the one place that saves what they draw."""
+"""`figures`: every table and figure, drawn from records by the notebooks' own cells."""
 
 import difflib
-import io
-import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-import numpy as np
-from PIL import Image
 from typer import Option
 
 from veilcap.support import course
-from veilcap.support.code_cells import code_cells
-from veilcap.support.errors import UsageError
-from veilcap.support.files import PathLike, write_bytes
+from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.files import PathLike, make_folder, write_bytes
 
 if TYPE_CHECKING:
     from veilcap.studies.lab import Lab
 
-INDEX = """# Figures and tables
+Records = Mapping[Path, dict[str, Any]]
+Faults = dict[Path, str]  # what is wrong with each notebook that is broken or missing
 
-`veilcap figures` writes this folder from the records, the papers' own numbers and the sample photos. Each is drawn by a
-cell of its notebook, and `--only NAME` redraws it. Paper 1 is Martin and Moon (2025), and paper 2 is Zhao et al.
-(2023). A row without a record reads "not measured". The published records are `records/<profile>/<study>/<row>.json`.
-
-| What | Name | Files | Notebook |
-|---|---|---|---|
-"""
+INDEX_TITLE = "# Figures and tables"
+INDEX_HEAD = (
+    f"{INDEX_TITLE}\n\n"
+    "`veilcap figures` writes this folder from the records, the papers' own numbers and the sample "
+    "photos. Each is drawn by a\n"
+    "cell of its notebook, and `--only NAME` redraws it. Paper 1 is Martin and Moon (2025), and "
+    "paper 2 is Zhao et al.\n"
+    '(2023). A row without a record reads "not measured". The published records are '
+    "`records/<profile>/<study>/<row>.json`.\n\n"
+    "| What | Name | Files | Notebook |\n"
+    "|---|---|---|---|"
+)
 
 
 def figures(
@@ -36,33 +37,37 @@ def figures(
     *,
     only: str | Iterable[str] = (),
 ) -> list[Path]:
-    """Write the tables, the figures and their index, and return the paths. With `only`, just those of these names.
+    """Write the tables, the figures and their index, and return the paths.
 
-    `records` is a runs folder, any folder of records, or a notebook's lab; the default is the published ones. `output`
-    defaults to `figures` for those and to `runs/figures` for your own. Each profile after the first gets a subfolder.
+    `records` is a runs folder, any folder of records, or a notebook's lab; the default is the
+    published ones. `output` defaults to `figures` for those and to `runs/figures` for your own.
+    Each profile after the first gets a subfolder. With `only`, just those names are written.
+
+    If a notebook is broken or missing, the others' figures are written before the error is raised.
     """
-    from veilcap.studies import store
-    from veilcap.studies.lab import Lab
+    wanted = [only] if isinstance(only, str) else list(only)
+    notebooks = _notebooks_with(wanted) if wanted else course.notebooks()
+    by_profile = _records_by_profile(records)
 
-    only, names = [only] if isinstance(only, str) else list(only), [*_names()]
-    if unknown := [name for name in only if name not in names]:
-        near = difflib.get_close_matches(unknown[0], names, cutoff=0.5) or names
-        raise UsageError(f"there is no table or figure {unknown[0]!r}; there are {', '.join(near)}")
-    if isinstance(records, Lab):
-        found = {path: record for _, path, record in records.records()}
-    elif not (found := store.gather(store.PUBLISHED if records is None else records)):
-        raise UsageError(f"{records}: holds no records")
-    folder = Path(output or ("figures" if records is None else "runs/figures"))
-    present, written = {record["profile"] for record in found.values()} or {"cpu"}, []
-    profiles = sorted(
-        present, key=lambda profile: (profile == "demo", profile)
-    )  # results come first
-    for profile in reversed(profiles):
-        lab = Lab(
-            profile,
-            shown={path: record for path, record in found.items() if record["profile"] == profile},
+    default_folder = "figures" if records is None else "runs/figures"
+    top = Path(output or default_folder)
+    # The top folder is for results, which the demo's scores are not.
+    first, *further = sorted(by_profile, key=lambda profile: (profile == "demo", profile))
+    folders = {profile: top / profile for profile in further}
+    folders[first] = top  # last, so that its index is the last of the paths
+    if not wanted:
+        for folder in folders.values():
+            _check_index(folder / "README.md")
+
+    written = []
+    faults: Faults = {}
+    for profile, folder in folders.items():
+        written += _draw_profile(profile, by_profile[profile], notebooks, wanted, folder, faults)
+    if faults:
+        raise VeilcapError(
+            f"some figures were not drawn, though {len(written)} files were written to {top}: "
+            + "; ".join(faults.values())
         )
-        written += _draw(lab, folder if profile == profiles[0] else folder / profile, only)
     return written
 
 
@@ -85,98 +90,122 @@ def figures_command(
 ) -> None:
     """Draw every table and figure from records, with no data set and no model."""
     written = figures(records, output, only=only or ())
-    print(
-        "\n".join(map(str, written))
-        if only
-        else f"Wrote {len(written)} files. The index is {written[-1]}"
-    )
+    if only:
+        for path in written:
+            print(path)
+    else:
+        print(f"Wrote {len(written)} files. The index is {written[-1]}")
 
 
 def save(made: Any, stem: Path) -> list[Path]:
-    """A table as Markdown and LaTeX, or a figure as PNG and PDF. The files hold no date and no version."""
-    if hasattr(made, "markdown"):
-        contents = {"md": made.markdown().encode(), "tex": made.latex().encode()}
+    """`report.saving.save`, which notebook 05 imports from here."""
+    from veilcap.report import saving
+
+    return saving.save(made, stem)
+
+
+def _notebooks_with(wanted: list[str]) -> list[Path]:
+    """The notebooks whose tags have these names. Whether any other can be read does not matter."""
+    from veilcap.report.exhibits import names_in
+
+    homes: dict[str, Path] = {}
+    unreadable = []
+    for notebook in course.notebooks():
+        try:
+            for name in names_in(notebook):
+                homes.setdefault(name, notebook)
+        except VeilcapError as error:
+            unreadable.append(str(error))
+
+    for name in wanted:
+        if name in homes:
+            continue
+        if unreadable:
+            raise VeilcapError(
+                f"no notebook that can be read has a cell tagged exhibit:{name}: "
+                + "; ".join(unreadable)
+            )
+        near = difflib.get_close_matches(name, homes, cutoff=0.5) or homes
+        raise UsageError(f"no cell has the tag exhibit:{name}; there are {', '.join(near)}")
+    chosen = {homes[name] for name in wanted}
+    return sorted(chosen)
+
+
+def _records_by_profile(records: "PathLike | Lab | None") -> dict[str, Records]:
+    from veilcap.studies import store
+    from veilcap.studies.lab import Lab
+
+    if isinstance(records, Lab):
+        found = {path: record for _, path, record in records.records()}
+        if not found:
+            return {"cpu": {}}  # whose rows then all read "not measured"
     else:
-        photos = [
-            image for axes in made.axes for image in axes.images if image.get_array().ndim == 3
-        ]
-        # To keep files small, a plot's PNG gets a palette. Photos get fewer dots an inch, and a palette each in a PDF.
-        made.savefig(drawn := io.BytesIO(), format="png", dpi=120 if photos else None)
-        picture = Image.open(drawn).convert("RGB").point(lambda level: round(level / 5) * 5)
-        (picture if photos else picture.quantize()).save(png := io.BytesIO(), "PNG")
-        for photo in photos:
-            small = Image.fromarray(photo.to_rgba(photo.get_array(), bytes=True)).convert("RGB")
-            side = min(320, 150 * photo.axes.bbox.size.max() / made.dpi)
-            small.thumbnail((side, side))
-            photo.set(data=np.array(small.quantize().convert("RGB")), interpolation="none")
-        made.savefig(
-            pdf := io.BytesIO(),
-            format="pdf",
-            metadata=dict.fromkeys(("Creator", "Producer", "CreationDate")),
-        )
-        contents = {"png": png.getvalue(), "pdf": pdf.getvalue()}
-    for kind, content in contents.items():
-        write_bytes(stem.with_name(f"{stem.name}.{kind}"), content)
-    return [stem.with_name(f"{stem.name}.{kind}") for kind in contents]
+        folder = store.PUBLISHED if records is None else records
+        found = store.gather(folder)
+        if not found:
+            raise UsageError(f"{folder}: holds no records")
+
+    by_profile: dict[str, dict[Path, Any]] = {}
+    for path, record in found.items():
+        by_profile.setdefault(record["profile"], {})[path] = record
+    return dict(by_profile)
 
 
-def _names() -> dict[str, Path]:
-    """Each name that a cell gives to `lab.exhibit`, with the first notebook that does."""
-    found: dict[str, Path] = {}
-    for path in course.notebooks():
-        for name in re.findall(r'exhibit\(\s*"([\w-]+)"', "".join(cell.source for cell in code_cells(path, ["figures"]))):
-            found.setdefault(name, path)
-    return found
+def _draw_profile(
+    profile: str,
+    records: Records,
+    notebooks: list[Path],
+    wanted: list[str],
+    folder: Path,
+    faults: Faults,
+) -> list[Path]:
+    """Write one profile's files and return their paths. A notebook that fails joins `faults`."""
+    from veilcap.report.exhibits import draw
+    from veilcap.report.saving import write_files
+    from veilcap.studies.lab import Lab
+
+    make_folder(folder)
+    files: dict[str, list[Path]] = {}
+    titles: dict[str, str] = {}
+    homes: dict[str, Path] = {}
+    for notebook in notebooks:
+        lab = Lab(profile, shown=records)  # a new one, so that no notebook can affect another
+        try:
+            for exhibit in draw(notebook, lab, wanted):
+                name = exhibit.name
+                if homes.setdefault(name, notebook) != notebook:
+                    raise VeilcapError(f"{notebook}: {name!r} is a name in {homes[name].name} too")
+                titles.setdefault(name, exhibit.title)
+                files.setdefault(name, []).extend(write_files(exhibit.contents, folder / name))
+        except VeilcapError as error:
+            faults.setdefault(notebook, str(error))
+
+    written = []
+    lines = []
+    for name, paths in files.items():
+        written += paths
+        links = " ".join(f"[{path.suffix[1:]}]({path.name})" for path in paths)
+        lines.append(f"| {titles[name]} | `{name}` | {links} | `{homes[name].stem}` |")
+    if not wanted:
+        index = folder / "README.md"
+        _write_index(index, lines)
+        written.append(index)
+    return written
 
 
-def _draw(lab: "Lab", folder: Path, only: list[str]) -> list[Path]:
-    import matplotlib.pyplot as plt
-
-    from veilcap.data.samples import SAMPLES
-    from veilcap.support.style import SHEET
-
-    index, homes = (
-        folder / "README.md",
-        {name: path for name, path in _names().items() if name in (only or [name])},
-    )
-    if (
-        not only
-        and index.is_file()
-        and not index.read_bytes().startswith(INDEX.encode().splitlines()[0])
-    ):
+def _check_index(index: Path) -> None:
+    if index.is_file() and not index.read_bytes().startswith(INDEX_TITLE.encode()):
         raise UsageError(
             f"{index}: not an index of figures, and would be replaced by one: name another folder"
         )
-    titles, files, already_open = (
-        dict[str, str](),
-        {name: list[Path]() for name in homes},
-        set(plt.get_fignums()),
-    )
-    with plt.style.context(["default", SHEET]), plt.ioff():  # whatever the user's matplotlibrc says
-        for path in dict.fromkeys(homes.values()):
-            for _ in course.replay(path, ["rows", "figures"], lab=lab, profile=lab.profile):
-                for name, title, made in (
-                    each for each in lab.exhibits if homes.get(each[0]) == path
-                ):
-                    titles.setdefault(
-                        name, title or getattr(made, "title", None) or made.get_suptitle()
-                    )
-                    files[name] += save(made, folder / name)
-                lab.exhibits.clear()
-                for number in set(plt.get_fignums()) - already_open:
-                    plt.close(number)
-                if only and all(files[name] for name in homes if homes[name] == path):
-                    break
-    links = {
-        name: " ".join(f"[{path.suffix[1:]}]({path.name})" for path in files[name])
-        for name in titles
-    }
-    lines = [
-        f"| {title} | `{name}` | {links[name]} | `{homes[name].stem}` |"
-        for name, title in titles.items()
-    ]
+
+
+def _write_index(index: Path, table_lines: list[str]) -> None:
+    from veilcap.data.samples import SAMPLES
+
+    lines = [INDEX_HEAD, *table_lines]
     lines += ["", "The sample photos come with scikit-image and matplotlib:", ""]
-    lines += [f"- {photo.name}: {photo.credit}; {photo.licence}" for photo in SAMPLES.values()]
-    if not only:
-        write_bytes(index, (INDEX + "\n".join(lines) + "\n").encode())
-    return [path for paths in files.values() for path in paths] + [index] * (not only)
+    for photo in SAMPLES.values():
+        lines.append(f"- {photo.name}: {photo.credit}; {photo.licence}")
+    text = "\n".join(lines) + "\n"
+    write_bytes(index, text.encode())

@@ -81,16 +81,25 @@ def replay(path: Path, tags: Collection[str], **given: Any) -> Iterator[dict[str
 
     used: set[str] = set()
     for cell in chosen:
-        with _blamed_on(cell):
+        with blamed_on(cell):
             used |= _names_in(cell.source)
     for cell in code_cells(path)[1:2]:
-        with _blamed_on(cell):
+        with blamed_on(cell):
             _import(cell.source, used, namespace)
 
     for cell in chosen:
-        with _blamed_on(cell):
+        with blamed_on(cell):
             exec(compile(cell.source, path.name, "exec"), namespace)
         yield namespace
+
+
+@contextmanager
+def blamed_on(cell: CodeCell) -> Iterator[None]:
+    """Report whatever goes wrong in the block as a fault of this cell."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:  # a reader may have written anything there
+        raise VeilcapError(f"{cell.place}: {type(error).__name__}: {error}") from error
 
 
 def _literal(expression: ast.expr) -> Any:
@@ -111,11 +120,3 @@ def _import(source: str, wanted: set[str], namespace: dict[str, Any]) -> None:
             bound = {alias.asname or alias.name.partition(".")[0] for alias in statement.names}
             if bound & wanted:
                 exec(ast.unparse(statement), namespace)
-
-
-@contextmanager
-def _blamed_on(cell: CodeCell) -> Iterator[None]:
-    try:
-        yield
-    except Exception as error:  # a reader may have written anything there
-        raise VeilcapError(f"{cell.place}: {type(error).__name__}: {error}") from error
