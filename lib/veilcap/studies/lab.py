@@ -14,7 +14,7 @@ from veilcap.studies.recorder import Recorder
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Cell, Job, Row
 from veilcap.studies.study import PROFILES, Key, Study, check_profile
-from veilcap.support import course
+from veilcap.support.code_cells import replay
 from veilcap.support.devices import pick_device
 from veilcap.support.errors import UsageError
 from veilcap.support.progress import log
@@ -276,7 +276,7 @@ def read_rows(notebook: Path, lab: Lab) -> Lab:
 
     The rows of the course's own notebooks are in the catalogue, and need no reading.
     """
-    for _ in course.replay(notebook, ["rows"], lab=lab, profile=lab.profile, seed=lab.seed):
+    for _ in replay(notebook, ["rows"], lab=lab, profile=lab.profile, seed=lab.seed):
         pass
     return lab
 

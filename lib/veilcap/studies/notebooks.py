@@ -13,7 +13,7 @@ import torch
 from veilcap.studies.lab import Lab
 from veilcap.studies.rows import GROUPS, Job
 from veilcap.support import style
-from veilcap.support.course import check_parameters
+from veilcap.support.parameters import check_parameters
 from veilcap.support.progress import speak
 
 
