@@ -2,7 +2,6 @@
 
 import html
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -204,30 +203,3 @@ def _in_latex(text: str) -> str:
 
 def _latex_line(entries: list[str]) -> str:
     return " & ".join(map(_in_latex, entries)) + r" \\"
-
-
-def judged(found: pd.DataFrame, holds: pd.Series, fails: pd.Series) -> pd.DataFrame:
-    """A claim's `gaps` with its verdict."""
-    undecided = NOT_MEASURED if found.gap.isna().all() else "cannot be told"
-    return found.assign(
-        verdict="does not hold" if fails.any() else "holds" if holds.all() else undecided
-    )
-
-
-def verdicts(claims: Mapping[str, pd.DataFrame], title: str = "Verdicts", note: str = "") -> Table:
-    """What `judged` gave, by claim."""
-    found = (
-        pd.concat(claims, names=["claim"])
-        .reset_index()
-        .set_index(["claim", "verdict", "comparison"])
-    )
-    each = found.seeds.map(
-        lambda seeds: ", ".join(f"{gap:+.1f}" for gap in seeds) * (len(seeds) > 1), "ignore"
-    )
-    columns = {
-        "Our gap": found.gap.fillna(NOT_MEASURED),
-        "In each seed": each,
-        "The paper's": found.paper,
-    }
-    text = as_text(pd.DataFrame(columns), "+.1f", "")
-    return Table(title, text.loc[:, (text != "").any()], note)
