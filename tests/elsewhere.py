@@ -52,7 +52,8 @@ class Elsewhere(torch.Tensor):
 
 def dispatch(operation, args, kwargs):
     tensors = [each for each in tree_leaves((args, kwargs)) if isinstance(each, torch.Tensor)]
-    away, kind = any(isinstance(each, Elsewhere) for each in tensors), operation.overloadpacket
+    away = any(isinstance(each, Elsewhere) for each in tensors)
+    kind = operation.overloadpacket
     assert not any(each.is_meta and type(each) is torch.Tensor for each in tensors), (
         f"{operation} got no values"
     )

@@ -28,7 +28,8 @@ class Killed(Exception):
 
 def killed_training(monkeypatch, row, scenes, folder, after):
     """Train, saving at every step, and die just after the given number of saves."""
-    saves, real = iter(range(after, 0, -1)), loop.save_state
+    saves = iter(range(after, 0, -1))
+    real = loop.save_state
 
     def save_and_die(*arguments):
         real(*arguments)

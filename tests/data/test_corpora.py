@@ -239,9 +239,8 @@ def test_real_corpora(shared_data):
 
 
 def test_a_further_column_in_a_token_file_does_not_join_the_caption(tmp_path):
-    (path := tmp_path / "Flickr8k.token.txt").write_text(
-        "a.jpg#0\tA dog .\t\nb.jpg#0\tA cat .\tchecked\n"
-    )
+    path = tmp_path / "Flickr8k.token.txt"
+    path.write_text("a.jpg#0\tA dog .\t\nb.jpg#0\tA cat .\tchecked\n")
     with pytest.raises(VeilcapError, match="line 2: has a further column"):
         read_captions(path)
 

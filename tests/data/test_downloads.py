@@ -42,7 +42,10 @@ def server(monkeypatch):
         files.writestr("photos/a.jpg", CONTENT)
         files.writestr("__MACOSX/photos/._a.jpg", "")
     with HTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.body, server.ranges, server.limits, server.starts = packed.getvalue(), True, [], []
+        server.body = packed.getvalue()
+        server.ranges = True
+        server.limits = []
+        server.starts = []
         checksum = f"md5:{hashlib.md5(server.body).hexdigest()}"
         url = f"http://127.0.0.1:{server.server_port}/set.zip"
         server.archive = {
@@ -63,7 +66,8 @@ def visible(folder):
 
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_broken_download_goes_on_and_is_not_repeated(server, tmp_path, ranges):
-    server.ranges, server.limits = ranges, [100_000, 0]
+    server.ranges = ranges
+    server.limits = [100_000, 0]
     with pytest.raises(VeilcapError, match=r"set\.zip.*503.*resume"):
         downloads.fetch("flickr8k", tmp_path)
     assert visible(tmp_path) == ["set.zip.partial"]

@@ -13,7 +13,9 @@ from veilcap.encryption.ciphers import (
 )
 from veilcap.regions.boxes import Box, union
 
-KEY, NONCE, OTHER_NONCE = bytes(range(32)), bytes(12), bytes([1] * 12)
+KEY = bytes(range(32))
+NONCE = bytes(12)
+OTHER_NONCE = bytes([1] * 12)
 IMAGE = torch.randint(0, 256, (3, 20, 24), generator=torch.Generator().manual_seed(0)) / 255
 REGIONS = {
     "one": [Box(3, 2, 9, 7)],
@@ -28,7 +30,8 @@ def levels(image):
 
 
 def test_drpe_is_equation_1():
-    plane, masks = IMAGE[0].double().numpy(), drpe.phase_masks(KEY, (20, 24))
+    plane = IMAGE[0].double().numpy()
+    masks = drpe.phase_masks(KEY, (20, 24))
     rows, columns = (np.exp(-2j * np.pi * np.outer(range(n), range(n)) / n) for n in (20, 24))
     spectrum = rows @ (plane * masks[0]) @ columns * masks[1]
     assert np.allclose(
@@ -64,8 +67,10 @@ def test_only_the_regions_change_in_both_pictures(name):
 
 
 def test_only_the_papers_masks_are_reused():
-    grey, boxes = IMAGE[:1].repeat(3, 1, 1), REGIONS["one"]
-    reused, fresh = drpe_reused(grey, boxes, KEY, NONCE), drpe_fresh(grey, boxes, KEY, NONCE)
+    grey = IMAGE[:1].repeat(3, 1, 1)
+    boxes = REGIONS["one"]
+    reused = drpe_reused(grey, boxes, KEY, NONCE)
+    fresh = drpe_fresh(grey, boxes, KEY, NONCE)
     assert torch.equal(reused, drpe_reused(grey, boxes, KEY, OTHER_NONCE))
     assert torch.allclose(reused[0], reused[1])
     assert not torch.allclose(fresh, drpe_fresh(grey, boxes, KEY, OTHER_NONCE))

@@ -46,7 +46,8 @@ def plain(photos, seed=0):
 @pytest.fixture
 def quick_meteor(tmp_path, monkeypatch):
     """The real METEOR with a table of one paraphrase, since its own is slow to load."""
-    table, popen = tmp_path / "paraphrases.gz", subprocess.Popen
+    table = tmp_path / "paraphrases.gz"
+    popen = subprocess.Popen
     table.write_bytes(gzip.compress(b"0.5\nkitty\nred\n"))
     for module in (subprocess, java):
         monkeypatch.setattr(
@@ -62,7 +63,8 @@ def no_java(monkeypatch, tmp_path):
 @needs_java
 def test_scores_of_the_whole_and_of_a_subset_equal_pycocoevalcaps(quick_meteor):
     candidates, references = sentences(40)
-    scores, meteor = score_captions(candidates, references), Meteor()
+    scores = score_captions(candidates, references)
+    meteor = Meteor()
     said = {name: [text] for name, text in candidates.items()}
     assert scores.tokeniser == "ptb" and scores.overall == aggregate(
         json.loads(json.dumps(scores.photos))
@@ -147,7 +149,8 @@ def test_the_reward_equals_pycocoevalcaps_cider(monkeypatch):
             for k in range(3)
         ]
     )
-    reward, batch = CiderReward(references), [29, 3, 3, 11]
+    reward = CiderReward(references)
+    batch = [29, 3, 3, 11]
     assert reward(range(30), samples) == pytest.approx(expected)
     assert reward(batch, samples[batch]) == pytest.approx(expected[batch])
     assert reward([0], np.zeros((1, 2, 3), int)).tolist() == [[0, 0]]

@@ -76,7 +76,8 @@ def test_the_check_finds_each_fault():
             return super().step(tokens, cache)
 
     class Uncached(Transformer):
-        start, step = Captioner.start, Captioner.step
+        start = Captioner.start
+        step = Captioner.step
 
     assert not check_captioner(Blind(SMALL, VOCABULARY)).gradients_reach_pixels
     assert not check_captioner(Forgetful(SMALL, VOCABULARY)).cached_decoding_is_right
@@ -99,7 +100,8 @@ def test_a_wide_beam_equals_exhaustive_search(model, penalty):
     every = [
         [*said, END] for length in range(4) for said in itertools.product([4, 5, 6], repeat=length)
     ]
-    memory, tokens = model.encode(IMAGES), padded([every] * len(IMAGES))
+    memory = model.encode(IMAGES)
+    tokens = padded([every] * len(IMAGES))
     totals = (
         model.score(memory, tokens).gather(3, tokens[..., None])[..., 0] * (tokens != PAD)
     ).sum(2)
@@ -153,7 +155,8 @@ def test_cell_dropout_thins_the_grid_in_training_alone(kind):
 
 
 def test_by_channel_takes_out_what_all_cells_share():
-    model, features = made(replace(KINDS["by-channel"], dropout=0.0)).train(), torch.rand(6, 9, 128)
+    model = made(replace(KINDS["by-channel"], dropout=0.0)).train()
+    features = torch.rand(6, 9, 128)
     assert torch.allclose(
         model.project(features + 5 * torch.rand(128)), model.project(features), atol=1e-4
     )
@@ -221,12 +224,10 @@ def test_a_frozen_resnet_gives_the_features_and_pixel_gradients_of_a_plain_one(s
 )
 def test_on_one_thread_a_frozen_resnet_keeps_its_values_and_avoids_the_slow_kernel(monkeypatch):
     backbone = Backbone(ModelSettings(backbone="resnet50", weights="random"))
-    images, threads, found, slow = (
-        torch.rand(2, 3, 63, 70, requires_grad=True),
-        torch.get_num_threads(),
-        [],
-        [],
-    )
+    images = torch.rand(2, 3, 63, 70, requires_grad=True)
+    threads = torch.get_num_threads()
+    found = []
+    slow = []
     torch.set_num_threads(1)
     try:
         for capability in ("AVX512", "DEFAULT"):
@@ -234,9 +235,8 @@ def test_on_one_thread_a_frozen_resnet_keeps_its_values_and_avoids_the_slow_kern
                 torch.backends.cpu, "get_cpu_capability", lambda name=capability: name
             )
             with torch.profiler.profile() as profile:
-                found.append(
-                    [features := backbone(images), *torch.autograd.grad(features.sum(), images)]
-                )
+                features = backbone(images)
+                found.append([features, *torch.autograd.grad(features.sum(), images)])
             slow.append(any("slow_conv" in event.name for event in profile.events()))
     finally:
         torch.set_num_threads(threads)
@@ -259,8 +259,10 @@ def test_a_backbone_can_learn_and_keep_its_statistics():
     settings = ModelSettings(
         backbone="resnet18", weights="random", trained="all", keep_statistics=True
     )
-    backbone, images = Backbone(settings).train(), resize(IMAGES, 64, 64)
-    (features := backbone(images)).sum().backward()
+    backbone = Backbone(settings).train()
+    images = resize(IMAGES, 64, 64)
+    features = backbone(images)
+    features.sum().backward()
     assert (
         backbone.network.layer2[0].bn1.weight.grad.any()
         and not backbone.network.layer2[0].bn1.running_mean.any()
@@ -281,7 +283,8 @@ def test_six_frozen_channels_equal_the_widened_convolution():
 
 
 def test_each_stream_reads_its_own_picture():
-    both, real = torch.cat([IMAGES[:1], IMAGES[1:2]], 1), Encoder(replace(SMALL, streams="real"))
+    both = torch.cat([IMAGES[:1], IMAGES[1:2]], 1)
+    real = Encoder(replace(SMALL, streams="real"))
     assert torch.equal(Encoder(SMALL)(both), torch.cat([real(IMAGES[:1]), real(IMAGES[1:2])], 2))
     assert torch.equal(Encoder(replace(SMALL, streams="imaginary"))(both), real(IMAGES[1:2]))
 

@@ -60,7 +60,8 @@ def test_only_a_frozen_siglip_is_fast(changes):
 
 @pytest.mark.parametrize("backbone", REPOSITORIES)
 def test_the_text_half_is_transformers_own(backbone):
-    ours, texts = SiglipText(backbone), ["a cup of coffee", "an astronaut"]
+    ours = SiglipText(backbone)
+    texts = ["a cup of coffee", "an astronaut"]
     tokens = torch.tensor([each.ids for each in ours.tokeniser.encode_batch(texts)])
     with torch.no_grad():
         theirs = SiglipTextModel.from_pretrained(REPOSITORIES[backbone])(tokens).pooler_output

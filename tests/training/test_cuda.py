@@ -67,7 +67,8 @@ def test_each_captioner_learns_by_both_objectives(scenes, small_row, tmp_path, c
 
 
 def test_training_is_in_bfloat16_channels_last_and_fused(scenes, small_row, tmp_path, monkeypatch):
-    seen, real = set(), loop._optimiser
+    seen = set()
+    real = loop._optimiser
 
     def look(_, inputs, output):
         seen.add(

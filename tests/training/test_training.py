@@ -41,10 +41,8 @@ def test_one_batch_is_learned_by_heart(scenes, small_row, captioner):
     model, images = prepared(
         small_row.but(captioner=captioner, width=32), examples, corpus_regions(corpus, "none")
     )
-    objective, batch = (
-        Likelihood(model, examples, small_row.training),
-        next(images.batches([[0, 1, 2]])),
-    )
+    objective = Likelihood(model, examples, small_row.training)
+    batch = next(images.batches([[0, 1, 2]]))
     optimiser = torch.optim.Adam(model.parameters(), 6e-3)
     for _ in range(120):
         optimiser.zero_grad()
@@ -56,10 +54,8 @@ def test_one_batch_is_learned_by_heart(scenes, small_row, captioner):
 @pytest.mark.filterwarnings("ignore:CIDEr of a single photo")
 def test_the_papers_model_trains_at_its_exact_sizes(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(loop, "save_state", lambda *_: None)  # it would be 1.6 GB
-    row, corpus = (
-        paper1.rows("paper")["proposed"].but(weights="random", epochs=1, batch=1),
-        load_corpus(scenes),
-    )
+    row = paper1.rows("paper")["proposed"].but(weights="random", epochs=1, batch=1)
+    corpus = load_corpus(scenes)
     model, train = prepared(row, corpus.train[:2], corpus_regions(corpus, "whole"))
     dev = Images(corpus.dev[:1], train.regions, train.views, 256, 0, CPU)
     watched = {
@@ -118,7 +114,8 @@ def test_resuming_with_other_settings_is_an_error(scenes, small_row, tmp_path, m
 
 
 def test_a_captioner_that_ties_two_weights_is_saved(scenes, small_row, tmp_path):
-    corpus, row = load_corpus(scenes), small_row.but(captioner="fc", epochs=1)
+    corpus = load_corpus(scenes)
+    row = small_row.but(captioner="fc", epochs=1)
     model, images = prepared(row, corpus.train, corpus_regions(corpus, "none"))
     model.output.weight = model.embedding.weight
     loop.fit(model, images, images, row.training, tmp_path)
@@ -126,7 +123,8 @@ def test_a_captioner_that_ties_two_weights_is_saved(scenes, small_row, tmp_path)
 
 
 def test_the_checkpoint_is_the_best_epochs(scenes, small_row, tmp_path, monkeypatch):
-    scores, saved = iter([10, 30, 20]), []
+    scores = iter([10, 30, 20])
+    saved = []
     monkeypatch.setattr(loop, "cider", lambda *_: next(scores))
     real = loop.save_captioner
     monkeypatch.setattr(loop, "save_captioner", lambda *arguments: saved.append(real(*arguments)))
@@ -165,15 +163,11 @@ def test_self_critical_training_raises_the_reward(scenes, small_row):
     model, images = prepared(
         small_row.but(trained="none"), corpus.train[:4], corpus_regions(corpus, "none")
     )
-    objective, photos = (
-        SelfCritical(model, images.examples, TrainingSettings(samples=16)),
-        [0, 1, 2, 3],
-    )
-    features, optimiser, rewards = (
-        model.encoder(next(images.batches([photos]))),
-        torch.optim.Adam(model.parameters(), 0.01),
-        [],
-    )
+    objective = SelfCritical(model, images.examples, TrainingSettings(samples=16))
+    photos = [0, 1, 2, 3]
+    features = model.encoder(next(images.batches([photos])))
+    optimiser = torch.optim.Adam(model.parameters(), 0.01)
+    rewards = []
     for _ in range(40):
         optimiser.zero_grad()
         loss, reward = objective(features, photos, 0)
@@ -188,10 +182,8 @@ def test_scheduled_sampling_differs_from_teacher_forcing_only_by_its_share(scene
     model, images = prepared(
         small_row.but(captioner="att2in"), corpus.train[:2], corpus_regions(corpus, "none")
     )
-    objective, batch = (
-        Likelihood(model, images.examples, TrainingSettings(scheduled_sampling=0.9)),
-        next(images.batches([[0, 1]])),
-    )
+    objective = Likelihood(model, images.examples, TrainingSettings(scheduled_sampling=0.9))
+    batch = next(images.batches([[0, 1]]))
     forced, barely, mostly = (
         objective(batch, [0, 1], progress)[0].item() for progress in (0, 1e-12, 1)
     )
@@ -217,7 +209,8 @@ def test_fine_tuning_starts_from_the_frozen_runs_decoder(scenes, small_row, tmp_
     veilcap.train(
         frozen.but(start_from=frozen, trained="all", rate=0.0, epochs=1), scenes, tmp_path
     )
-    before, after = weights(next((tmp_path / "earlier").iterdir())), weights(tmp_path)
+    before = weights(next((tmp_path / "earlier").iterdir()))
+    after = weights(tmp_path)
     assert all(torch.equal(before[name], after[name]) for name in before)
     assert any(name.startswith("encoder.backbones.1.") for name in after)
 
@@ -329,11 +322,8 @@ def test_a_cpu_trains_in_bfloat16_only_if_asked_and_able(
 
 def test_a_backbone_waits_for_the_decoder_and_then_learns(scenes, small_row, tmp_path):
     def backbone(**changes):
-        veilcap.train(
-            small_row.but(average=0.0, **changes),
-            scenes,
-            folder := tmp_path / str(changes["epochs"]),
-        )
+        folder = tmp_path / str(changes["epochs"])
+        veilcap.train(small_row.but(average=0.0, **changes), scenes, folder)
         return weights(folder)["encoder.backbones.0.network.0.weight"]
 
     first = (

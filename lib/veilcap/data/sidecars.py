@@ -36,7 +36,7 @@ def sidecar_captions(root: Path, files: Sequence[Path]) -> list[Caption]:
     if not any(captions.values()):
         return []
 
-    found = []
+    found: list[Caption] = []
     for name, sentences in captions.items():
         for sentence in sentences or [""]:
             found.extend(from_mapping(str(root), {name: sentence}))
