@@ -279,7 +279,7 @@ wide:
         ("a: {base: nothing}", "base is 'nothing'"),
         ("a: {epochs: 1, training: {epochs: 2}}", "'epochs' stands twice"),
         ("a: {epochs: 1, grid: {epochs: [2]}}", "'epochs' stands twice"),
-        ("a: {beam: 100000}", "at most 1000"),
+        ("a: {beam: 100000}", "from 1 to 1000"),
         ("a:\n  grid: {rate: [0,001, 0,002]}", "line 2: 0,001 in rate could be one number or two"),
         ("a: {grid: {dropout: [0,5]}}", "0,5 in dropout could be one number or two"),
         ("a: {grid: {rate: [1,5e-4]}}", "1,5 in rate could be"),
