@@ -36,7 +36,7 @@ def named(key, numbers):
     return [{"image": name, key: number, "caption": text} for number, (name, text) in pairs]
 
 
-@pytest.mark.parametrize("key", ["cocoid", "imgid"])
+@pytest.mark.parametrize("key", ["cocoid", "imgid", "image_id", "Image ID"])
 def test_an_id_is_not_taken_for_another_photos_file_name(score, key):
     assert score(numbered([3, 2, 1]), named(key, [3, 2, 1])) == 100
     assert score(named(key, [3, 2, 1]), numbered([3, 2, 1])) == 100

@@ -189,7 +189,7 @@ def _from_coco(where: str, value: dict[str, Any], kind: str) -> Iterator[Caption
             raise VeilcapError(f"{where}: {names[number]} and {name} both have the id {number}")
     for caption in _from_entries(where, value["annotations"], kind):
         number = caption.photo
-        yield caption._replace(photo=names.get(number, number), id=number)
+        yield caption._replace(photo=names.get(number, number), id=caption.id or number)
 
 
 def _from_entries(where: str, entries: list[Any], kind: str) -> Iterator[Caption]:
@@ -204,6 +204,7 @@ def _from_entry(where: str, entry: Any, kind: str) -> Iterator[Caption]:
     if not photo:
         raise VeilcapError(f"{where}: names no photo (expected image, file_name, path or image_id)")
     split = str(field(entry, "split") or "").strip().lower()
-    number = photo_name(entry.get("cocoid", entry.get("imgid", "")))  # Karpathy's two keys
+    written_id = field(entry, "id")
+    number = "" if written_id is None else photo_name(written_id)
     for text in texts_in(f"{where}: the caption of {photo}", entry, kind):
         yield Caption(photo, text, split, number)
