@@ -1,4 +1,4 @@
-"""Put the notebooks and the published records into the wheel. An editable install reads them from the checkout."""
+"""Put the notebooks and the records into the wheel. An editable install reads the checkout."""
 
 from pathlib import Path
 from typing import Any

@@ -1,9 +1,11 @@
-"""What programs and stored files rely on from one release to the next. The protected PNG has tests of its own."""
+"""What programs and stored files rely on from one release to the next.
+
+Protected photos and keys have tests of their own, in tests/protection.
+"""
 
 import inspect
 import json
 import shutil
-from ast import literal_eval
 from dataclasses import MISSING, asdict, fields
 from importlib import import_module
 from operator import attrgetter
@@ -21,6 +23,7 @@ from veilcap.models.settings import ModelSettings
 from veilcap.studies.records import read_record
 from veilcap.studies.rows import Cell, Row, changed
 from veilcap.support import course
+from veilcap.support.code_cells import declared
 from veilcap.training.settings import TrainingSettings
 
 VECTORS = Path(__file__).parent / "vectors"
@@ -46,53 +49,52 @@ FOR_YOUR_OWN = {
 
 
 def signature(name, function):
-    parameters = inspect.signature(function).parameters.values()
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
     yield f"{name} requires {[each.name for each in parameters if each.default is each.empty]}"
     for place, each in enumerate(parameters):
-        default = "" if each.default is each.empty else f" = {each.default!r}"
-        yield f"{name} takes {each.name}{default}" + (
-            "" if each.kind == each.KEYWORD_ONLY else f", in place {place}"
-        )
+        line = f"{name} takes {each.name}"
+        if each.default is not each.empty:
+            line += f" = {each.default!r}"
+        if each.kind != each.KEYWORD_ONLY:
+            line += f", in place {place}"
+        yield line
 
 
-def interface():
-    """One line for each thing that a program may rely on, so that an addition takes none away."""
+def python_names():
     for name in veilcap.__all__:
         value = getattr(veilcap, name)
         if isinstance(value, type) and issubclass(value, Exception):
-            yield from (f"{name} is a kind of {base.__name__}" for base in value.__mro__[1:-2])
+            yield from (f"{name} is a kind of {base.__name__}" for base in value.__bases__)
         else:
             yield from signature(name, value)
     for module, names in FOR_YOUR_OWN.items():
         for name in names:
-            yield from signature(
-                f"{module}.{name}", attrgetter(name)(import_module(f"veilcap.{module}"))
-            )
-    for settings in (
-        Row,
-        Cell,
-        ModelSettings,
-        TrainingSettings,
-    ):  # a stored file that lacks a setting means its default
-        plain = [
-            each
-            for each in fields(settings)
-            if each.default is not MISSING and each.name not in ("model", "training")
-        ]
-        yield from (f"{settings.__name__} has {each.name} = {each.default!r}" for each in plain)
+            function = attrgetter(name)(import_module(f"veilcap.{module}"))
+            yield from signature(f"{module}.{name}", function)
+
+
+def settings():
+    """A stored file that lacks a setting means its default."""
+    for kind in (Row, Cell, ModelSettings, TrainingSettings):
+        for each in fields(kind):
+            if each.default is not MISSING:
+                yield f"{kind.__name__} has {each.name} = {each.default!r}"
+
+
+def flags():
     for name, command in typer.main.get_command(_application()).commands.items():
-        yield f"veilcap {name} requires {[each.opts[0] for each in command.params if each.required]}"
+        required = [each.opts[0] for each in command.params if each.required]
+        yield f"veilcap {name} requires {required}"
         for each in command.params:
             default = each.default.as_posix() if isinstance(each.default, Path) else each.default
-            yield from (
-                f"veilcap {name} takes {flag} = {default!r}"
-                for flag in (*each.opts, *each.secondary_opts)
-            )
+            for flag in (*each.opts, *each.secondary_opts):
+                yield f"veilcap {name} takes {flag} = {default!r}"
+
+
+def parameters():
     for path in course.notebooks():
-        yield from (
-            f"{path.name} takes {name} = {default!r}"
-            for name, default in course.declared(path).items()
-        )
+        for name, default in declared(path).items():
+            yield f"{path.name} takes {name} = {default!r}"
 
 
 def log_probabilities(model):
@@ -111,28 +113,11 @@ def within(part, whole):
     )
 
 
-def is_eased(line, present):
-    """Whether what this line requires has only become optional."""
-    name, requires, names = line.partition(" requires ")
-    if requires:
-        now = (
-            literal_eval(each.partition(requires)[2])
-            for each in present
-            if each.startswith(name + requires)
-        )
-        return any(set(each) < set(literal_eval(names)) for each in now)
-    return line.replace(", in place", " = None, in place") in present
-
-
-def test_the_interface_only_grows():
-    promised, present = (
-        set((VECTORS / "interface.txt").read_text("utf-8").splitlines()),
-        set(interface()),
-    )
-    assert not [line for line in promised - present if not is_eased(line, present)], (
-        "programs rely on these"
-    )
-    assert not present - promised, "add these lines to interface.txt"
+def test_what_the_docs_promise_is_still_there():
+    """interface.txt has a line for each thing that docs/reference.md lets a program rely on."""
+    promised = set((VECTORS / "interface.txt").read_text("utf-8").splitlines())
+    present = {*python_names(), *settings(), *flags(), *parameters()}
+    assert promised - present == set()
 
 
 def test_a_stored_key_reveals_its_photo():

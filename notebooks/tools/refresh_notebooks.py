@@ -37,7 +37,7 @@ MEMORY_ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 
 def main(names: list[str]) -> None:
     for name in names or course.NOTEBOOKS:
-        path = course.find(name)
+        path = course.find_notebook(name)
         if path is None:
             sys.exit(f"error: {name}: no such notebook")
         started = time.monotonic()

@@ -30,7 +30,7 @@ from veilcap.models.encoder import to_image, to_pixels
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
 from veilcap.studies.attacking import _batch_size, _trials, check_cell, measure_cell
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.rows import Cell
 from veilcap.support.errors import UsageError
 
@@ -214,7 +214,7 @@ def test_a_victim_of_more_pixels_is_attacked_in_smaller_batches(
 
 
 def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_path):
-    bench = Bench(Sources(scenes), CPU, 0, tmp_path)
+    context = RunContext(Sources(scenes), CPU, 0, tmp_path)
     trained = small_row.but(regions="none", cipher="clear", epochs=6)
     cell = Cell(
         victim="small",
@@ -224,19 +224,19 @@ def test_a_cell_counts_only_photos_that_need_an_attack(scenes, small_row, tmp_pa
         corpus="any",
         photos=3,
     )
-    record = measure_cell(cell, bench, "say")
+    record = measure_cell(cell, context, "say")
     assert record["scores"]["count"] == 3
     for photo in record["photos"]:
         assert {"file", "clean", "target", "result", "l2", "steps"} <= set(photo)
         assert set(photo["target"]) == {"file", "caption"}  # a person's sentence is not copied
         steps = {f"step-{n}" for n in (0, 1, 2, 5, 10)}
         assert set(photo["readings"]) == {"greedy", "floats", "noise", "jpeg", "halved", *steps}
-    reader = str(bench.trained(trained, "small"))
+    reader = str(context.trained(trained, "small"))
     ours = replace(cell, attack=AttackSettings(steps=3), readers=(reader,))
-    for photo in measure_cell(ours, bench, "ours")["photos"]:  # here the reader is the victim
+    for photo in measure_cell(ours, context, "ours")["photos"]:  # here the reader is the victim
         assert photo["readings"][f"by-{reader}"]["result"] == photo["result"]
     always = Cell(victim="small", trained=trained, goal="add", keyword="a", corpus="any")
-    assert measure_cell(always, bench, "add")["photos"] == []
+    assert measure_cell(always, context, "add")["photos"] == []
 
 
 class Fickle:
@@ -252,7 +252,7 @@ class Fickle:
 
 def fickle_trials(folder, **settings):
     cell = Cell(corpus="scenes", attack=AttackSettings("paper"), **settings)
-    trials = list(_trials(cell, Fickle(), Bench(Sources(None), CPU, 0, folder), 4))
+    trials = list(_trials(cell, Fickle(), RunContext(Sources(None), CPU, 0, folder), 4))
     assert trials
     return trials
 
@@ -303,7 +303,8 @@ def test_of_several_words_a_photo_hides_the_first_that_it_has(tmp_path):
 def test_only_a_word_to_hide_has_alternatives_and_each_is_checked(goal, keyword, cause, tmp_path):
     with pytest.raises(UsageError, match=cause):
         check_cell(
-            Cell(victim="sat", goal=goal, keyword=keyword), Bench(Sources(None), CPU, 0, tmp_path)
+            Cell(victim="sat", goal=goal, keyword=keyword),
+            RunContext(Sources(None), CPU, 0, tmp_path),
         )
 
 

@@ -198,13 +198,13 @@ def test_the_course_is_planned_without_its_notebooks(content, tmp_path, monkeypa
 def test_a_row_that_a_reader_added_to_the_course_is_found_by_its_name(tmp_path, monkeypatch):
     monkeypatch.setattr(course, "ROOT", tmp_path)
     (tmp_path / "notebooks").mkdir()
-    write_rows(course.find("05"), DEFINE_MINE)
+    write_rows(course.find_notebook("05"), DEFINE_MINE)
     assert veilcap.run("05", rows="mine", dry_run=True) == ["captioning/mine"]
 
 
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])
 def test_a_notebook_is_found_by_number_or_name(name):
-    assert course.find(name).name == "11_figures.ipynb"
+    assert course.find_notebook(name).name == "11_figures.ipynb"
 
 
 def test_a_row_in_a_users_notebook_is_listed_and_a_broken_cell_is_named(tmp_path):

@@ -14,7 +14,7 @@ from pairs.timing import run_caption
 
 import veilcap
 from veilcap.data.corpus import Example
-from veilcap.data.regions import to_boxes
+from veilcap.data.corpus_regions import to_boxes
 from veilcap.data.sources import Sources
 from veilcap.evaluation.captions import cider
 from veilcap.evaluation.inventions import inventions

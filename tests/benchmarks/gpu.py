@@ -24,7 +24,7 @@ from veilcap.data.vocabulary import Vocabulary
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.checkpoints import build_captioner
 from veilcap.studies import paper1
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import Record, provenance
 from veilcap.studies.rows import Row
@@ -106,23 +106,23 @@ def photos_per_second(model: Captioner, images: Images, row: Row, folder: Path) 
     return TIMED * row.training.batch / seconds
 
 
-def measure(row: Row, bench: Bench) -> Record:
+def measure(row: Row, context: RunContext) -> Record:
     """One row's agreement with the CPU, its speed, and the GPU's memory that it takes."""
-    train = bench.sources.corpus(row.corpus).train
+    train = context.sources.corpus(row.corpus).train
     texts = [text for example in train for text in example.captions]
     model = build_captioner(row.model, Vocabulary.build(texts, row.min_count))
     if model.encoder.frozen:
         damp_residuals(model)
-    model.to(bench.device)
+    model.to(context.device)
 
     examples = train[: (WARM + TIMED) * row.training.batch]
-    regions = bench.sources.regions(row.corpus, row.regions)
-    images = Images(examples, regions, [row.cipher], row.model.size, bench.seed, bench.device)
+    regions = context.sources.regions(row.corpus, row.regions)
+    images = Images(examples, regions, [row.cipher], row.model.size, context.seed, context.device)
     relative = differences(model, images)
-    if bench.device.type == "cuda":
+    if context.device.type == "cuda":
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-    speed = photos_per_second(model, images, row, bench.folder)
+    speed = photos_per_second(model, images, row, context.folder)
 
     learning = [weight for weight in model.parameters() if weight.requires_grad]
     return {
@@ -162,7 +162,7 @@ def main() -> int:
             row = row.but(**SMALL)
         with tempfile.TemporaryDirectory() as folder:
             environ["VEILCAP_CACHE"] = folder  # so that no user's cache gets these features
-            results[name] = measure(row, Bench(sources, device, 0, Path(folder)))
+            results[name] = measure(row, RunContext(sources, device, 0, Path(folder)))
         show(name, results[name])
         # The record is written now, as the next row may run out of memory.
         write_json(arguments.output / "gpu.json", record)

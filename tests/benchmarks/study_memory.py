@@ -24,7 +24,7 @@ from veilcap.data.vocabulary import Vocabulary
 from veilcap.models.checkpoints import build_captioner
 from veilcap.studies import paper1
 from veilcap.studies.attacking import measure_cell
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import provenance
 from veilcap.support.files import write_json
@@ -32,27 +32,27 @@ from veilcap.support.machine import peak_megabytes
 from veilcap.training.loop import fit
 
 
-def fine_tuning(bench: Bench) -> None:
+def fine_tuning(context: RunContext) -> None:
     row = paper1.rows("cpu")["tune-all"]
-    examples = bench.sources.corpus(row.corpus).train
+    examples = context.sources.corpus(row.corpus).train
     texts = [text for example in examples for text in example.captions]
     model = build_captioner(row.model, Vocabulary.build(texts, row.min_count))
-    train, dev = (bench.inputs(row, model, split) for split in ("train", "dev"))
+    train, dev = (context.inputs(row, model, split) for split in ("train", "dev"))
     train.examples = train.examples[: 2 * row.training.batch]
     dev.examples = dev.examples[:8]
-    fit(model, train, dev, row.training, bench.folder)
+    fit(model, train, dev, row.training, context.folder)
 
 
-def cloaking(bench: Bench, name: str, photos: int) -> None:
+def cloaking(context: RunContext, name: str, photos: int) -> None:
     cell = Lab("cpu").row("cloaks", name)
-    measure_cell(cell.but(photos=photos, steps=1), bench, name)
+    measure_cell(cell.but(photos=photos, steps=1), context, name)
 
 
-def whole_row(bench: Bench, scenes: int) -> None:
-    environ["VEILCAP_CACHE"] = str(bench.folder / "cache")
-    draw_scenes(bench.folder / "scenes", scenes, seed=0, size=32)
+def whole_row(context: RunContext, scenes: int) -> None:
+    environ["VEILCAP_CACHE"] = str(context.folder / "cache")
+    draw_scenes(context.folder / "scenes", scenes, seed=0, size=32)
     row = paper1.rows("demo")["proposed"].but(corpus="any", trained="none", epochs=1, batch=64)
-    veilcap.train(row, bench.folder / "scenes", bench.folder / "run", device="cpu")
+    veilcap.train(row, context.folder / "scenes", context.folder / "run", device="cpu")
 
 
 CASES = {
@@ -65,9 +65,9 @@ CASES = {
 }
 
 
-def peak(case: Callable[[Bench], None], data: Path | None) -> int | None:
+def peak(case: Callable[[RunContext], None], data: Path | None) -> int | None:
     with tempfile.TemporaryDirectory() as folder:
-        case(Bench(Sources(data), torch.device("cpu"), 0, Path(folder)))
+        case(RunContext(Sources(data), torch.device("cpu"), 0, Path(folder)))
     return peak_megabytes()
 
 

@@ -69,10 +69,10 @@ def test_a_broken_download_goes_on_and_is_not_repeated(server, tmp_path, ranges)
     server.ranges = ranges
     server.limits = [100_000, 0]
     with pytest.raises(VeilcapError, match=r"set\.zip.*503.*resume"):
-        downloads.fetch("flickr8k", tmp_path)
+        downloads.download("flickr8k", tmp_path)
     assert visible(tmp_path) == ["set.zip.partial"]
     for _ in range(2):
-        assert (downloads.fetch("flickr8k", tmp_path) / "photos/a.jpg").read_bytes() == CONTENT
+        assert (downloads.download("flickr8k", tmp_path) / "photos/a.jpg").read_bytes() == CONTENT
     assert visible(tmp_path) == ["photos"]
     assert len(server.starts) == 3 and (server.starts[-1] > 0) == ranges
 
@@ -80,13 +80,13 @@ def test_a_broken_download_goes_on_and_is_not_repeated(server, tmp_path, ranges)
 def test_a_wrong_checksum_leaves_nothing(server, tmp_path):
     server.archive["checksum"] = "sha256:00"
     with pytest.raises(VeilcapError, match="checksum"):
-        downloads.fetch("flickr8k", tmp_path)
+        downloads.download("flickr8k", tmp_path)
     assert visible(tmp_path) == []
 
 
 def test_the_users_own_archive_is_used_and_kept(server, tmp_path):
     (tmp_path / "set.zip").write_bytes(server.body)
-    assert sorted(visible(downloads.fetch("flickr8k", tmp_path))) == ["photos", "set.zip"]
+    assert sorted(visible(downloads.download("flickr8k", tmp_path))) == ["photos", "set.zip"]
     assert server.starts == []
 
 

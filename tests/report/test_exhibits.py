@@ -22,7 +22,7 @@ def write(stem, *cells):
     """Each cell is its source and then its tags. They follow the usual first cells."""
     start = [("profile = 'demo'", "parameters"), (IMPORTS,), (PREPARE, "figures")]
     made = [new_code_cell(source, metadata={"tags": tags}) for source, *tags in [*start, *cells]]
-    nbformat.write(new_notebook(cells=made), course.find(stem))
+    nbformat.write(new_notebook(cells=made), course.find_notebook(stem))
 
 
 def exhibiting(name):
@@ -86,8 +86,8 @@ def test_a_broken_cell_costs_only_its_notebooks_figures(tmp_path, cell, message)
 
 
 def test_each_missing_or_unreadable_notebook_is_named(tmp_path, monkeypatch, capsys):
-    course.find("a").unlink()
-    course.find("b").write_text("")
+    course.find_notebook("a").unlink()
+    course.find_notebook("b").write_text("")
     assert command(monkeypatch, "figures", "--records", "records", "-o", "out") == 1
     (error,) = capsys.readouterr().err.splitlines()
     assert "01_a.ipynb: No such file" in error and "02_b.ipynb: not a notebook" in error

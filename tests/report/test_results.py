@@ -15,7 +15,7 @@ from veilcap.report import results
 from veilcap.report.claims import claim, reaches, verdicts, widest_seed_spread
 from veilcap.report.estimates import Estimate, estimate, estimates, gaps
 from veilcap.report.results import quoted
-from veilcap.report.tables import Table, beside, described
+from veilcap.report.tables import Table, source_note, with_papers
 from veilcap.studies.attacking import summarise
 from veilcap.studies.lab import Lab
 from veilcap.studies.rows import Row
@@ -131,7 +131,7 @@ def test_a_second_record_of_one_run_is_pointed_out(tmp_path):
 def test_a_table_shows_what_there_is_beside_the_papers(tmp_path):
     record = captioning("proposed", 30, meteor=False)
     photos = stored(tmp_path, record, captioning("proposed", 50, seed=1))
-    text = beside(estimates(photos, ["original", "proposed"]), quoted("paper1-table5"))
+    text = with_papers(estimates(photos, ["original", "proposed"]), quoted("paper1-table5"))
     assert text.CIDEr.tolist()[:2] == ["not measured", "65.48"]
     assert (
         text.CIDEr.iloc[2].startswith(f"{record['scores']['CIDEr']:.1f} [")
@@ -233,7 +233,7 @@ def test_runs_on_other_photos_or_another_copy_of_the_data_are_not_paired(tmp_pat
     elsewhere = captioning("b", 30) | {"data": {"name": "made-up", "fingerprint": "full size"}}
     photos = stored(tmp_path, captioning("a", 39), elsewhere, captioning("c", 1, photos=30))
     assert verdict(photos, "ab") == verdict(photos, "ac") == "not measured"
-    assert "different copies" in described(photos)
+    assert "different copies" in source_note(photos)
 
 
 def test_rows_of_two_profiles_are_not_pooled(tmp_path):
@@ -285,7 +285,7 @@ def test_a_note_says_whether_a_gpu_made_its_numbers(devices, ending, tmp_path):
         {"device": each, "hardware": {"name": "Xeon" if each == "cpu" else "H100"}}
         for each in devices
     ]
-    assert described(
+    assert source_note(
         stored(tmp_path, *(captioning(f"r{n}", 9) | m for n, m in enumerate(machines)))
     ).endswith(ending)
 

@@ -14,7 +14,7 @@ from veilcap.data.samples import sample
 from veilcap.data.sources import Sources
 from veilcap.photos import Photo
 from veilcap.studies import audit, cloaks, paper2, planting, unseen_captioner
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.loss_timing import LossTiming
 from veilcap.studies.planting import SentencePlanting, attack_features
 from veilcap.studies.unseen_captioner import TransferCloak, aim_to_hide
@@ -44,14 +44,14 @@ def test_planting_reads_a_trained_decoder_at_its_own_size_on_dev(
         return attack(victim, photos, *rest)
 
     monkeypatch.setattr(planting, "attack", watched)
-    bench = Bench(Sources(scenes), CPU, 0, tmp_path)
+    context = RunContext(Sources(scenes), CPU, 0, tmp_path)
     trained = small_row.but(geometric=True, min_count=1)
     job = SentencePlanting("any", trained=trained, size=64, photos=3).but(steps=2)
-    drawn = job.measure(bench)["photos"]
-    likeliest = job.but(choice=10).measure(bench)["photos"]
+    drawn = job.measure(context)["photos"]
+    likeliest = job.but(choice=10).measure(context)["photos"]
 
     assert sizes == [(64, 2, 64)] * 2
-    dev = {example.name for example in bench.sources.corpus("any").dev}
+    dev = {example.name for example in context.sources.corpus("any").dev}
     assert {photo["file"] for photo in drawn} <= dev
     eased = [a["surprise"] - b["surprise"] for a, b in zip(drawn, likeliest, strict=True)]
     assert min(eased) >= 0
@@ -86,8 +86,8 @@ def test_the_judge_reads_the_saved_cloak_beside_its_controls(scenes, tmp_path, m
     monkeypatch.setattr(unseen_captioner, "transfer", transfer)
     monkeypatch.setattr(unseen_captioner, "load_reader", lambda *_: SeesDogsInOddPixels())
     monkeypatch.setattr(unseen_captioner, "about", lambda _: Aim("a dog", named=("dog",)))
-    bench = Bench(Sources(scenes), CPU, 0, tmp_path)
-    scores = TransferCloak("any", goal="say", photos=2).measure(bench)["scores"]
+    context = RunContext(Sources(scenes), CPU, 0, tmp_path)
+    scores = TransferCloak("any", goal="say", photos=2).measure(context)["scores"]
 
     assert (scores["count"], scores["success"]) == (2, 1)
     readings = scores["readings"]

@@ -7,7 +7,7 @@ from veilcap import Box, UsageError
 from veilcap.data.corpus import Example
 from veilcap.data.sources import Sources
 from veilcap.studies import leakage
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.cryptanalysis import CipherAttacks
 from veilcap.studies.lab import Lab
 from veilcap.studies.leakage import FileLeakage, PhotoLeakage, RegionLeakage, box_layout, says_woman
@@ -17,8 +17,8 @@ from veilcap.studies.store import PUBLISHED
 
 
 @pytest.fixture
-def bench(tmp_path):
-    return Bench(Sources(None), torch.device("cpu"), 0, tmp_path)
+def context(tmp_path):
+    return RunContext(Sources(None), torch.device("cpu"), 0, tmp_path)
 
 
 @pytest.fixture
@@ -111,10 +111,10 @@ def test_the_control_sees_only_the_number_and_place_of_the_boxes():
 
 
 @pytest.mark.usefixtures("ask_about_night")
-def test_the_probe_finds_what_is_left_in_view_and_not_what_is_encrypted(frozen_row, bench):
+def test_the_probe_finds_what_is_left_in_view_and_not_what_is_encrypted(frozen_row, context):
     def scores(regions):
         job = PhotoLeakage(row=frozen_row.but(cipher="aes-gcm", regions=regions))
-        return job.measure(bench)["scores"]
+        return job.measure(context)["scores"]
 
     faces = scores("faces")
     assert faces["probe"] > 0.9
@@ -123,23 +123,23 @@ def test_the_probe_finds_what_is_left_in_view_and_not_what_is_encrypted(frozen_r
 
 
 @pytest.mark.usefixtures("ask_about_night")
-def test_a_drpe_region_alone_tells_its_brightness_and_an_aes_region_does_not(bench):
+def test_a_drpe_region_alone_tells_its_brightness_and_an_aes_region_does_not(context):
     def told(cipher):
-        return RegionLeakage("scenes", cipher=cipher).measure(bench)["scores"]["bright"]
+        return RegionLeakage("scenes", cipher=cipher).measure(context)["scores"]["bright"]
 
     assert told("drpe-fresh") > told("aes-gcm") + 0.15
 
 
-def test_captions_that_name_nobody_are_refused(frozen_row, bench):
+def test_captions_that_name_nobody_are_refused(frozen_row, context):
     with pytest.raises(UsageError, match="both men and women in the train split"):
-        PhotoLeakage(row=frozen_row).measure(bench)
+        PhotoLeakage(row=frozen_row).measure(context)
 
 
 @pytest.mark.usefixtures("ask_about_night")
 @pytest.mark.parametrize("format", ["png", "jpeg"])
-def test_protects_own_files_are_what_the_probe_reads(frozen_row, bench, monkeypatch, format):
+def test_protects_own_files_are_what_the_probe_reads(frozen_row, context, monkeypatch, format):
     monkeypatch.setattr(leakage, "find", lambda rgb: [Box(0, 0, rgb.shape[1], rgb.shape[0])])
-    record = FileLeakage("scenes", row=frozen_row, format=format).measure(bench)
+    record = FileLeakage("scenes", row=frozen_row, format=format).measure(context)
     assert all(photo["protected"] for photo in record["photos"].values())
     if format == "jpeg":  # every picture is the same grey
         assert record["scores"]["probe"] == 0.5

@@ -9,7 +9,7 @@ import veilcap
 from veilcap.attacks.channels import SURVIVE, random_sharing
 from veilcap.data.sources import Sources
 from veilcap.studies import cloak_checks
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.cloak_checks import BEAMS, HeldOutSharing
 
 
@@ -24,12 +24,12 @@ def test_the_sharing_is_harsher_than_any_that_the_attack_meets():
 
 def test_the_row_measures_what_the_command_does_by_default(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(cloak_checks, "SUBJECTS", {"in", "on", "with"})  # it sees no zebra here
-    bench = Bench(Sources(scenes), torch.device("cpu"), 0, tmp_path)
+    context = RunContext(Sources(scenes), torch.device("cpu"), 0, tmp_path)
     row = HeldOutSharing(corpus="any", victim="sat", photos=1).but(steps=12)
-    (entry,) = row.measure(bench)["photos"]
+    (entry,) = row.measure(context)["photos"]
 
     model = veilcap.load_captioner("sat", "cpu")
-    paths = {example.name: example.path for example in bench.sources.corpus("any").test}
+    paths = {example.name: example.path for example in context.sources.corpus("any").test}
     cloaked = veilcap.cloak(paths[entry["file"]], hide=entry["keyword"], model=model, steps=12)
     assert entry["steps"] == cloaked.steps > 0
     assert entry["psnr"] == pytest.approx(cloaked.psnr, abs=1e-4)

@@ -11,8 +11,8 @@ from PIL import Image
 import veilcap
 from veilcap.data import sources
 from veilcap.data.corpus import Corpus
+from veilcap.data.corpus_regions import PUBLISHED, read_edges
 from veilcap.data.readers import load_corpus
-from veilcap.data.regions import PUBLISHED, read_edges
 from veilcap.data.samples import sample
 from veilcap.data.sources import Sources
 from veilcap.encryption.ciphers import grey_cells

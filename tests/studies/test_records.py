@@ -24,7 +24,7 @@ class Judged(Job):
     judge: str = "default"
     victim: str = "default"
 
-    def measure(self, bench):
+    def measure(self, context):
         return {"scores": {"by-default": 1.0}}
 
 

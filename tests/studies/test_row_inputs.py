@@ -8,8 +8,8 @@ import pytest
 import torch
 from PIL import Image
 
+from veilcap.data.corpus_regions import PUBLISHED, corpus_regions, read_edges, to_boxes
 from veilcap.data.readers import load_corpus
-from veilcap.data.regions import PUBLISHED, corpus_regions, read_edges, to_boxes
 from veilcap.data.scenes import is_drawn
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.models.checkpoints import build_captioner

@@ -9,7 +9,7 @@ from veilcap.data.sources import Sources
 from veilcap.models import checkpoints
 from veilcap.studies import attacking
 from veilcap.studies.attacking import measure_cell
-from veilcap.studies.captioning import Bench, measure_row
+from veilcap.studies.captioning import RunContext, measure_row
 from veilcap.studies.lab import Lab
 from veilcap.training import loop, showcase
 
@@ -43,15 +43,15 @@ def tiny(row):
 
 
 @pytest.fixture
-def bench(scenes, tmp_path, monkeypatch):
+def context(scenes, tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoints, "pick_device", torch.device)
     monkeypatch.setattr(showcase, "CASES", [showcase.ATTENDED])
     with second_device() as device:
-        yield Bench(Sources(scenes), device, 0, tmp_path)
+        yield RunContext(Sources(scenes), device, 0, tmp_path)
 
 
-def test_the_second_device_computes_and_refuses_as_a_gpu_does(bench):
-    there = torch.tensor([1.0, 2.0], device=bench.device)
+def test_the_second_device_computes_and_refuses_as_a_gpu_does(context):
+    there = torch.tensor([1.0, 2.0], device=context.device)
     assert (there * torch.tensor(2.0))[torch.tensor([1])].tolist() == [4]
     assert there[[1, 0]].tolist() == [2, 1]
     with pytest.raises(WrongDevice):
@@ -63,7 +63,7 @@ def test_the_second_device_computes_and_refuses_as_a_gpu_does(bench):
 
 
 @pytest.mark.parametrize("name", ["proposed", "partial-aes"])
-def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
+def test_paper_1_trains_resumes_and_captions(context, monkeypatch, name):
     def die_once(*arguments):
         real(*arguments)
         if arguments[-1].step == 1:
@@ -73,8 +73,8 @@ def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
     row = tiny(Lab("paper").row("captioning", name)).but(epochs=2)
     with monkeypatch.context() as patch, pytest.raises(Killed):
         patch.setattr(loop, "save_state", die_once)
-        measure_row(row, bench, name)
-    record = measure_row(row, bench, name)
+        measure_row(row, context, name)
+    record = measure_row(row, context, name)
     assert [epoch["epoch"] for epoch in record["history"]] == [1, 2]
     assert len(record["captions"]) == 4
 
@@ -90,7 +90,7 @@ def test_paper_1_trains_resumes_and_captions(bench, monkeypatch, name):
         ("sat", {"goal": "say", "targets": "model", "method": "margin", "survive": "sharing"}),
     ],
 )
-def test_paper_2_trains_a_victim_and_attacks_it(bench, monkeypatch, victim, cell):
+def test_paper_2_trains_a_victim_and_attacks_it(context, monkeypatch, victim, cell):
     lab = Lab("paper")
     trained = tiny(lab.row("victims", f"coco-{victim}"))
     # The scenes' captions are too long to be targets.
@@ -99,8 +99,8 @@ def test_paper_2_trains_a_victim_and_attacks_it(bench, monkeypatch, victim, cell
         corpus="any", trained=trained, photos=1, targets_each=1, steps=2, targets="", keyword=""
     )
     if cell["goal"] == "hide":  # a word that this barely trained victim says
-        captions = measure_row(trained.but(beam=1), bench, victim)["captions"]
+        captions = measure_row(trained.but(beam=1), context, victim)["captions"]
         brief = brief.but(keyword=max(captions.values()).split()[0])
-    scores = measure_cell(brief.but(**cell), bench, victim)["scores"]
+    scores = measure_cell(brief.but(**cell), context, victim)["scores"]
     assert scores["count"]
     assert scores["l2"] > 0

@@ -28,8 +28,8 @@ class Counted(Job):
     corpus: str = "any"
     level: int = 1
 
-    def measure(self, bench):
-        CALLS.append((self.level, bench.seed))
+    def measure(self, context):
+        CALLS.append((self.level, context.seed))
         return {"scores": {"level": self.level}}
 
 

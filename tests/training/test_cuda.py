@@ -10,8 +10,8 @@ import torch
 from small_training import free_port, killed_training
 
 import veilcap
+from veilcap.data.corpus_regions import corpus_regions
 from veilcap.data.readers import load_corpus
-from veilcap.data.regions import corpus_regions
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.models.checkpoints import load_captioner

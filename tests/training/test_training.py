@@ -11,15 +11,15 @@ from small_training import free_port, killed_training, prepared
 
 import veilcap
 from veilcap.batch.row_files import read_row
+from veilcap.data.corpus_regions import corpus_regions
 from veilcap.data.readers import load_corpus
-from veilcap.data.regions import corpus_regions
 from veilcap.data.sources import Sources
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.models.checkpoints import build_captioner, load_captioner
 from veilcap.models.decoding import describe
 from veilcap.studies import paper1
 from veilcap.studies.attacking import measure_cell
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.lab import Lab
 from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning
 from veilcap.training import inputs, loop
@@ -247,8 +247,8 @@ def test_the_paper_profiles_victims_are_trained_and_attacked_on_mscoco(shared_da
         cell, victim=str(tmp_path), trained=None, photos=1, attack=replace(cell.attack, steps=2)
     )
     cell = replace(cell, keyword="door")  # these few captions have no dog
-    bench = Bench(Sources(shared_data / "coco"), torch.device("cpu"), 0, tmp_path)
-    (photo,) = measure_cell(cell, bench, "add")["photos"]
+    context = RunContext(Sources(shared_data / "coco"), torch.device("cpu"), 0, tmp_path)
+    (photo,) = measure_cell(cell, context, "add")["photos"]
     assert photo["steps"] == 2 and photo["l2"] > 0
 
 

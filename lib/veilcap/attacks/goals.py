@@ -17,7 +17,7 @@ from veilcap.attacks.victim_interface import Victim
 from veilcap.attacks.wordlists import check_keyword, meaningful
 from veilcap.data.vocabulary import words
 from veilcap.evaluation.attacks import keyword_rate, success, tuple_rates
-from veilcap.support.devices import beside
+from veilcap.support.devices import on_device_of
 from veilcap.support.errors import UsageError
 
 MARGIN = 0.5  # the lead that is asked of a word, in log-probability
@@ -331,7 +331,7 @@ def _without(scores: Tensor, tokens: Iterable[int]) -> Tensor:
 
 
 def _index(scores: Tensor, numbers: list[int]) -> Tensor:
-    return beside(scores, np.array(numbers, np.int64))
+    return on_device_of(scores, np.array(numbers, np.int64))
 
 
 def _tokens(keywords: Iterable[str], victim: Victim) -> list[int]:

@@ -56,7 +56,7 @@ def optimise(
     """Search until each photo is done, and leave its course and its result in its attempt."""
     rng = random.Random(0)
     searches = [
-        Search(canvas, attempt, settings)
+        PhotoState(canvas, attempt, settings)
         for canvas, attempt in zip(canvases, attempts, strict=True)
     ]
     _look_through_channels(victim, searches, settings, loss, rng)
@@ -83,7 +83,7 @@ class Look:
         return self.meets_goal and not self.stutters
 
 
-class Search:
+class PhotoState:
     """One photo's state. The `perturbation` is (3, h, w), in grey levels."""
 
     look: Look  # the latest, and the gradient of its loss
@@ -172,7 +172,11 @@ class Search:
 
 
 def _look_through_channels(
-    victim: Victim, searches: list[Search], settings: AttackSettings, loss: Loss, rng: random.Random
+    victim: Victim,
+    searches: list[PhotoState],
+    settings: AttackSettings,
+    loss: Loss,
+    rng: random.Random,
 ) -> None:
     """Look at each photo after one channel and then the next, until it fails after one."""
     channels = list(SURVIVE[settings.survive])
@@ -193,7 +197,11 @@ def _look_through_channels(
 
 
 def _look(
-    victim: Victim, searches: list[Search], channel: Channel, settings: AttackSettings, loss: Loss
+    victim: Victim,
+    searches: list[PhotoState],
+    channel: Channel,
+    settings: AttackSettings,
+    loss: Loss,
 ) -> None:
     """Decode each photo after the channel, and leave the look and its gradient in its search."""
     perturbations = [search.perturbation.clone().requires_grad_() for search in searches]
@@ -239,7 +247,12 @@ def _worst_captions(
 
 
 def _judge(
-    victim: Victim, search: Search, channel: Channel, tokens: list[int], scores: Tensor, loss: Loss
+    victim: Victim,
+    search: PhotoState,
+    channel: Channel,
+    tokens: list[int],
+    scores: Tensor,
+    loss: Loss,
 ) -> Look:
     """Say how the caption `tokens` fared. `scores` (T, V) are those along which the loss runs."""
     goal = search.attempt.goal

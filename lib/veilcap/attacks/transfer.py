@@ -101,7 +101,7 @@ def random_crop(images: Tensor, rng: random.Random) -> Tensor:
 def encoder(name: BackboneName, device: torch.device) -> Backbone:
     backbone = Backbone(ModelSettings(backbone=name, fast=name in SIGLIPS)).to(device).eval()
     # Leaving attention's weights out of the gradient is faster, and transfers as well.
-    backbone.network.blunt = True  # type: ignore[assignment]
+    backbone.network.detach_attention = True  # type: ignore[assignment]
     return backbone
 
 

@@ -79,7 +79,7 @@ class OwnVictim(Victim):
         return [self.text(tokens) for tokens in captions]
 
     def read_exactly(self, photo: Photo, beams: Sequence[int]) -> list[str]:
-        if not self.captioner.encoder.backbone(0).rounds:
+        if not self.captioner.encoder.backbone(0).uses_bfloat16:
             return []
         with exactly():
             return self.read_with_beams(photo, beams)

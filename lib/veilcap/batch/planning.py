@@ -79,7 +79,7 @@ def seconds_for(lab: Lab, names: Sequence[str]) -> dict[str, float]:
     records = store.gather([folder for folder in folders if folder.exists()])
     timed: dict[str, list[tuple[Record, float]]] = {}
     for record in records.values():
-        settings = flat(store.completed(record["settings"]))
+        settings = flat(store.with_defaults(record["settings"]))
         timed.setdefault(record["study"], []).append((settings, record["seconds"]))
 
     estimated = {}

@@ -30,7 +30,7 @@ def fetch(what: str | Iterable[str] = tuple(MEGABYTES)) -> None:
             _fetch_models()
             log.info("models: ready")
         else:
-            folder = downloads.fetch(name)
+            folder = downloads.download(name)
             log.info("%s: in %s", name, folder)
 
 

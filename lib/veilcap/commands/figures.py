@@ -97,13 +97,6 @@ def figures_command(
         print(f"Wrote {len(written)} files. The index is {written[-1]}")
 
 
-def save(made: Any, stem: Path) -> list[Path]:
-    """`report.saving.save`, which notebook 05 imports from here."""
-    from veilcap.report import saving
-
-    return saving.save(made, stem)
-
-
 def _notebooks_with(wanted: list[str]) -> list[Path]:
     """The notebooks whose tags have these names. Whether any other can be read does not matter."""
     from veilcap.report.exhibits import names_in
@@ -160,7 +153,7 @@ def _draw_profile(
     faults: Faults,
 ) -> list[Path]:
     """Write one profile's files and return their paths. A notebook that fails joins `faults`."""
-    from veilcap.report.exhibits import draw
+    from veilcap.report.exhibits import exhibits_of
     from veilcap.report.saving import write_files
     from veilcap.studies.lab import Lab
 
@@ -171,7 +164,7 @@ def _draw_profile(
     for notebook in notebooks:
         lab = Lab(profile, shown=records)  # a new one, so that no notebook can affect another
         try:
-            for exhibit in draw(notebook, lab, wanted):
+            for exhibit in exhibits_of(notebook, lab, wanted):
                 name = exhibit.name
                 if homes.setdefault(name, notebook) != notebook:
                     raise VeilcapError(f"{notebook}: {name!r} is a name in {homes[name].name} too")

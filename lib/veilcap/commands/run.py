@@ -126,7 +126,7 @@ def run_command(
     for name in notebooks or ():
         # An option takes one value, so `--rows a b` leaves b among the notebooks.
         is_file = Path(name).suffix in (".ipynb", *YAML)
-        if rows and not is_file and course.find(name) is None:
+        if rows and not is_file and course.find_notebook(name) is None:
             wanted.append(name)
         else:
             names.append(name)
@@ -156,7 +156,7 @@ def _found(names: list[Path]) -> list[Path]:
     """The notebooks of these names, each once."""
     by_file_name: dict[str, Path] = {}
     for name in names:
-        path = course.find(name)
+        path = course.find_notebook(name)
         if path is None:
             raise UsageError(f"{name}: no such notebook; there are {', '.join(course.NOTEBOOKS)}")
         earlier = by_file_name.setdefault(path.name, path)

@@ -43,13 +43,15 @@ def train(
     study = "victims" if victims.get(name) == chosen else "captioning"
 
     with processes.joined(pick_device(device)) as own_device:
-        bench = captioning.Bench(lab.sources, own_device, seed + further_seed, folder / "earlier")
-        identity = bench.identity(chosen)
+        context = captioning.RunContext(
+            lab.sources, own_device, seed + further_seed, folder / "earlier"
+        )
+        identity = context.identity(chosen)
         if name in course_rows and course_rows[name] != chosen:
             name = f"{name}@{store.variant(identity)}"  # so that no table takes it for ours
-        record_name = store.record_name(name, bench.seed)
+        record_name = store.record_name(name, context.seed)
         head = records.head(profile, study, record_name, own_device, processes.count())
-        measured = captioning.measure_row(chosen, bench, name, folder)
+        measured = captioning.measure_row(chosen, context, name, folder)
         record = head | identity | {"peak_megabytes": peak_megabytes()} | measured
         if processes.rank() == 0:
             store.keep(folder / captioning.RECORD, record)

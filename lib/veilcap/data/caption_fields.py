@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from veilcap.support.errors import VeilcapError
-from veilcap.support.text_files import heading
+from veilcap.support.text_files import heading_key
 
 NAMES = tomllib.loads(Path(__file__).with_name("names.toml").read_text("utf-8"))
 # Marks such as "<start>" and "<end>", before a sentence or after it.
@@ -33,7 +33,9 @@ def columns(keys: tuple[str, ...], kind: str) -> list[int]:
     if kind == "result":
         patterns = patterns + NAMES["columns"]["caption"]
     for pattern in patterns:
-        places = [place for place, key in enumerate(keys) if re.fullmatch(pattern, heading(key))]
+        places = [
+            place for place, key in enumerate(keys) if re.fullmatch(pattern, heading_key(key))
+        ]
         if places:
             return places
     return []
@@ -90,7 +92,7 @@ def _texts_in_object(what: str, entry: Mapping[str, Any], kind: str) -> list[str
     keys = _keys_of(entry, kind)
     if not keys:
         raise VeilcapError(f"{what} is missing or is not text")
-    stems = {heading(key).rstrip("0123456789") for key in keys}
+    stems = {heading_key(key).rstrip("0123456789") for key in keys}
     if len(stems) > 1:
         choices = " or ".join(map(repr, keys))
         raise VeilcapError(f"{what} could be under {choices}; call the right one 'caption'")

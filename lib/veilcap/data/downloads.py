@@ -26,7 +26,7 @@ def _megabytes(name: str) -> int:
 MEGABYTES = {name: _megabytes(name) for name in ARCHIVES}
 
 
-def fetch(name: str, folder: str | Path | None = None) -> Path:
+def download(name: str, folder: str | Path | None = None) -> Path:
     """Put "flickr8k" or "glove" into `folder`, which by default is one in the cache.
 
     A zip file that is there already is used, and kept.

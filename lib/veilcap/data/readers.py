@@ -14,7 +14,7 @@ from veilcap.data.corpus import Corpus, Example
 from veilcap.data.sidecars import sidecar_captions
 from veilcap.data.splits import (
     SPLITS,
-    completed,
+    all_splits,
     flickr8k_lists,
     folder_splits,
     split_in_path,
@@ -66,7 +66,7 @@ def load_corpus(path: str | Path, name: str | None = None) -> Corpus:
         splits = {example.name: stated[example.name] for example in examples}
     else:
         splits = folder_splits(root, examples)
-    splits = completed(source, splits, found)
+    splits = all_splits(source, splits, found)
 
     by_split = {}
     for split in SPLITS:

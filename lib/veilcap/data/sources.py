@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from veilcap.data.corpus import Corpus, Example
+from veilcap.data.corpus_regions import Edges, corpus_regions, regions_digest
 from veilcap.data.readers import load_corpus
-from veilcap.data.regions import Edges, corpus_regions, regions_digest
 from veilcap.data.samples import SAMPLES
 from veilcap.data.scenes import draw_scenes
 from veilcap.support.errors import UsageError

@@ -86,7 +86,7 @@ def stated_splits(source: Path, captions: Sequence[Caption]) -> dict[str, str]:
     return splits
 
 
-def completed(source: Path, splits: dict[str, str], corpus: str) -> dict[str, str]:
+def all_splits(source: Path, splits: dict[str, str], corpus: str) -> dict[str, str]:
     """The splits, with those that the files do not give made from the photos' names alone."""
     given = set(splits.values())
     if corpus == "coco" and "dev" in given and given <= {"train", "dev"}:

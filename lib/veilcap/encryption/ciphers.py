@@ -20,7 +20,7 @@ from torch import Tensor
 from veilcap.encryption import aes, drpe
 from veilcap.encryption.aes import derive
 from veilcap.regions.boxes import Box, union
-from veilcap.support.devices import beside
+from veilcap.support.devices import on_device_of
 
 Cipher = Callable[[Tensor, Sequence[Box], bytes, bytes], Tensor]
 GREY = 128 / 255
@@ -60,7 +60,7 @@ def drpe_fresh(
     masks = []
     for index, box in enumerate(boxes):
         pair = drpe.phase_masks(photo_key, (3, box.h, box.w), index)  # (2, 3, h, w)
-        masks.append(beside(image, pair))
+        masks.append(on_device_of(image, pair))
     return _drpe_box_by_box(image, boxes, masks, undo)
 
 
@@ -97,7 +97,7 @@ def grey_cells(image: Tensor, boxes: Sequence[Box], key: bytes, nonce: bytes) ->
     rng = np.random.default_rng(list(derive(key, nonce, "study/grey-cells")))
     signs = rng.choice(np.array([-1, 1], np.float32), (1, rows, columns))
     cells = F.adaptive_avg_pool2d(torch.from_numpy(signs), (height, width))  # (1, H, W)
-    pattern = GREY + contrast * beside(image, cells.numpy())
+    pattern = GREY + contrast * on_device_of(image, cells.numpy())
     return torch.where(_inside(image, boxes), pattern, image)
 
 
@@ -188,7 +188,7 @@ def _cbc(key: bytes, nonce: bytes) -> ciphers.Cipher:
 def _inside(image: Tensor, boxes: Sequence[Box]) -> Tensor:
     """Which pixels (H, W) lie in any of the boxes."""
     _, height, width = image.shape
-    return beside(image, union(boxes, width, height))
+    return on_device_of(image, union(boxes, width, height))
 
 
 def _read_regions(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
@@ -201,4 +201,4 @@ def _read_regions(image: Tensor, boxes: Sequence[Box]) -> np.ndarray:
 def _write_regions(image: Tensor, boxes: Sequence[Box], values: bytes) -> Tensor:
     """A copy of the image with these bytes in the boxes, in the order of `_read_regions`."""
     levels = np.frombuffer(values, np.uint8).astype(np.float32)
-    return image.masked_scatter(_inside(image, boxes), beside(image, levels) / 255)
+    return image.masked_scatter(_inside(image, boxes), on_device_of(image, levels) / 255)

@@ -61,15 +61,15 @@ class Backbone(nn.Module):
             self.network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     @property
-    def rounds(self) -> bool:
+    def uses_bfloat16(self) -> bool:
         """Whether it works in bfloat16, here and now."""
-        return isinstance(self.network, Siglip) and self.network.rounds()
+        return isinstance(self.network, Siglip) and self.network.uses_bfloat16()
 
     @property
     def name(self) -> str:
         """Backbones of one name give the same outputs."""
         name = f"{self.settings.backbone}-{self.settings.weights}"
-        return f"{name}-bfloat16" if self.rounds else name
+        return f"{name}-bfloat16" if self.uses_bfloat16 else name
 
     def train(self, mode: bool = True) -> "Backbone":
         """A frozen part stays in evaluation mode, which freezes its BatchNorm statistics too."""

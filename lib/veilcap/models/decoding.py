@@ -106,7 +106,7 @@ def sample(model: Captioner, memory: Tensor, count: int, temperature: float = 1.
     for position in range(max_length):
         scores = model.step(tokens, cache)  # (B, K, V)
         scores.index_fill_(2, never_said, -torch.inf)
-        tokens = draw(scores / temperature)
+        tokens = draw_words(scores / temperature)
         captions[photos, :, position] = tokens.masked_fill(ended, PAD)
         ended = ended | (tokens == END)
 
@@ -121,7 +121,7 @@ def sample(model: Captioner, memory: Tensor, count: int, temperature: float = 1.
     return captions[..., : position + 1]
 
 
-def draw(scores: Tensor) -> Tensor:
+def draw_words(scores: Tensor) -> Tensor:
     """One word from each distribution (..., V), by inverting its cumulative sum.
 
     That takes one random number for each word drawn, where `torch.multinomial` takes V.

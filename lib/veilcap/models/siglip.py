@@ -47,7 +47,7 @@ class _Half(nn.Module):
     """The layers that both the picture half and the text half are made of."""
 
     # If set, gradients leave out where attention goes. That is faster, and transfers as well.
-    blunt = False
+    detach_attention = False
 
     def __init__(self, backbone: str, half: str) -> None:
         super().__init__()
@@ -63,7 +63,7 @@ class _Half(nn.Module):
         self.weights = nn.ParameterDict(weights).requires_grad_(False)
         self._packed: dict[tuple[str, ...], _PackedLinear] = {}
 
-    def rounds(self) -> bool:
+    def uses_bfloat16(self) -> bool:
         """Whether it works in bfloat16, here and now."""
         return next(self.parameters()).is_cpu and has_bfloat16() and not _EXACT.get()
 
@@ -80,13 +80,13 @@ class _Half(nn.Module):
     def _self_attention(self, x: Tensor, name: str) -> Tensor:
         projected = self._linear(x, name + "q_proj/", name + "k_proj/", name + "v_proj/")
         queries, keys, values = projected.chunk(3, 2)
-        attended = _attend(queries, keys, values, self.blunt)
+        attended = _attend(queries, keys, values, self.detach_attention)
         return self._linear(attended, name + "out_proj/")
 
     def _feedforward(self, x: Tensor, name: str) -> Tensor:
         # SigLIP's GELU is the approximation by tanh, which torch is slow at. The true GELU differs
         # from it by less than bfloat16 rounds.
-        approximate = "none" if self.rounds() else "tanh"
+        approximate = "none" if self.uses_bfloat16() else "tanh"
         hidden = F.gelu(self._linear(x, name + "fc1/"), approximate=approximate)
         return self._linear(hidden, name + "fc2/")
 
@@ -96,7 +96,7 @@ class _Half(nn.Module):
 
     def _linear(self, x: Tensor, *names: str) -> Tensor:
         """The outputs of these linear layers, side by side."""
-        if not self.rounds():
+        if not self.uses_bfloat16():
             outputs = [F.linear(x, *self._weight_and_bias(name)) for name in names]
             return torch.cat(outputs, 2)
         if names not in self._packed:
@@ -115,7 +115,7 @@ class Siglip(_Half):
         super().__init__(backbone, "vision_model")
 
     def forward(self, pictures: Tensor) -> Tensor:
-        if not self.rounds():
+        if not self.uses_bfloat16():
             return self._read(pictures)
         # One at a time, so that a photo's rounding, and with it the caption, never depends on the
         # rest of its batch.
@@ -171,12 +171,14 @@ class SiglipText(_Half):
         return self._linear(last, "head/")[:, 0]
 
 
-def _attend(queries: Tensor, keys: Tensor, values: Tensor, blunt: bool = False) -> Tensor:
+def _attend(
+    queries: Tensor, keys: Tensor, values: Tensor, detach_attention: bool = False
+) -> Tensor:
     """Multi-head attention between projections (B, N, 768)."""
     queries = _split_heads(queries)
     keys = _split_heads(keys)
     values = _split_heads(values)
-    if blunt:
+    if detach_attention:
         logits = queries / queries.shape[3] ** 0.5 @ keys.mT
         heads = logits.detach().softmax(3) @ values
     else:

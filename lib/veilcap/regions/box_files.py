@@ -16,7 +16,7 @@ from veilcap.regions.corrections import Corrections
 from veilcap.regions.given import NOT_PIXELS, OTHER_UNIT, SIDES, as_box, check_units
 from veilcap.support.errors import UsageError, VeilcapError
 from veilcap.support.files import PathLike
-from veilcap.support.text_files import heading, read_text, split_table
+from veilcap.support.text_files import heading_key, read_text, split_table
 
 Regions = dict[str | None, Corrections]  # by the photo's name; under None, those for every photo
 
@@ -142,9 +142,9 @@ def _by_heading(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     check_units(pairs)
     fields: dict[str, Any] = {}
     for key, value in pairs:
-        if heading(key) in fields:
+        if heading_key(key) in fields:
             raise ValueError(f"the key {key!r} stands twice in one object")
-        fields[heading(key)] = value
+        fields[heading_key(key)] = value
     return fields
 
 
@@ -173,7 +173,7 @@ def _columns(cells: list[str]) -> dict[str, int]:
     for side, names in SIDES.items():
         spellings[side] = tuple(name + unit for name in names for unit in ("", "px", "pixels"))
 
-    headings = [heading(cell) for cell in cells]
+    headings = [heading_key(cell) for cell in cells]
     columns = {}
     for name, choices in spellings.items():
         present = [choice for choice in choices if choice in headings]

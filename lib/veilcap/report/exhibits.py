@@ -38,7 +38,7 @@ def names_in(notebook: Path) -> list[str]:
     return names
 
 
-def draw(notebook: Path, lab: Lab, only: Collection[str] = ()) -> Iterator[Exhibit]:
+def exhibits_of(notebook: Path, lab: Lab, only: Collection[str] = ()) -> Iterator[Exhibit]:
     """Execute the notebook's `figures` cells, and yield what they exhibit.
 
     With `only`, yield just the exhibits of those names, and stop after the last cell that has one.

@@ -15,9 +15,10 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.offsetbox import AnnotationBbox, OffsetImage
 from matplotlib.patches import Patch
 
+from veilcap.report.colours import colour
 from veilcap.report.estimates import Estimate
 from veilcap.report.tables import NOT_MEASURED
-from veilcap.support.style import GREY, colour
+from veilcap.support.style import GREY
 
 Panel = tuple[np.ndarray | None, str]  # a picture, or None for a blank, and the text below it
 

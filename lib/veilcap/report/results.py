@@ -138,7 +138,7 @@ def _of_the_run(name: str, record: Record) -> Record:
 def _settings(settings: Record) -> Record:
     """Each setting under its own name, as `but` takes it."""
     columns: Record = {}
-    for name, value in store.completed(settings).items():
+    for name, value in store.with_defaults(settings).items():
         if name == "trained":  # a victim's row, whose settings are not the attack's
             continue
         if name == "start_from":  # likewise another row: say only whether there is one

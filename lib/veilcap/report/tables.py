@@ -60,12 +60,12 @@ _LATEX_ESCAPES = {
 }
 
 
-def heading(column: str) -> str:
+def column_title(column: str) -> str:
     """What a reader sees above a column: `greedy.kar` is headed "KAR, greedy"."""
     dotted = _READING_AND_NAME.fullmatch(column)
     if dotted:
         reading, name = dotted.groups()
-        return f"{heading(name)}, {reading}"
+        return f"{column_title(name)}, {reading}"
     capitalised = column[:1].upper() + column[1:]
     return HEADINGS.get(column, capitalised)
 
@@ -88,7 +88,7 @@ def as_text(frame: pd.DataFrame, spec: str = "", missing: str = NOT_MEASURED) ->
     return frame.astype(object).apply(column_as_text).astype(object)
 
 
-def beside(ours: pd.DataFrame, theirs: pd.DataFrame, spec: str = ".2f") -> pd.DataFrame:
+def with_papers(ours: pd.DataFrame, theirs: pd.DataFrame, spec: str = ".2f") -> pd.DataFrame:
     """Each of our lines, and below it the paper's for that row, as text."""
     theirs = theirs[theirs.index.isin(ours.index)]
     sides = {"ours": as_text(ours), "the paper": as_text(theirs, spec, missing="–")}
@@ -96,7 +96,7 @@ def beside(ours: pd.DataFrame, theirs: pd.DataFrame, spec: str = ".2f") -> pd.Da
     return both.sort_index(key=ours.index.get_indexer, kind="stable")
 
 
-def described(lines: pd.DataFrame) -> str:
+def source_note(lines: pd.DataFrame) -> str:
     """A note that says whose numbers these lines of `results` are, and whether a GPU made any."""
     if lines.empty:
         return "We have no record of these rows."
@@ -183,7 +183,7 @@ class Table:
         index = index.mask(same_as_above.cummin(axis=1), "")
         entries = as_text(self.frame).reset_index(drop=True)
         text = pd.concat([index, entries], axis=1)
-        header = [heading(str(column)) for column in text.columns]
+        header = [column_title(str(column)) for column in text.columns]
         return [header, *text.to_numpy().tolist()]
 
 

@@ -22,7 +22,7 @@ from veilcap.data.vocabulary import words
 from veilcap.evaluation.attacks import keyword_rate
 from veilcap.photos import Photo, read_photo
 from veilcap.studies.attack_readings import Trial, judge_attempt
-from veilcap.studies.captioning import Bench, first_model
+from veilcap.studies.captioning import RunContext, first_model
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Cell, Job
 from veilcap.studies.store import digest
@@ -37,7 +37,7 @@ RANDOM_KEYWORDS = (
 )  # fmt: skip
 
 
-def check_cell(cell: Cell, bench: Bench) -> None:
+def check_cell(cell: Cell, context: RunContext) -> None:
     """Refuse a cell that would fail only once its victim is trained."""
     needs_targets = cell.goal in ("say", "embed")
     needs_keyword = cell.goal in ("add", "embed", "hide")
@@ -50,7 +50,7 @@ def check_cell(cell: Cell, bench: Bench) -> None:
         load_victim(reader, "cpu")
 
     if cell.trained:
-        untrained, _ = first_model(cell.trained, bench, untrained=True)
+        untrained, _ = first_model(cell.trained, context, untrained=True)
         victim = load_victim(untrained, "cpu")
     else:
         victim = load_victim(cell.victim, "cpu")
@@ -58,11 +58,11 @@ def check_cell(cell: Cell, bench: Bench) -> None:
         Add(cell.keywords).check(victim)
 
 
-def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
+def measure_cell(cell: Cell, context: RunContext, name: str) -> Record:
     """Attack batch by batch, and judge each result by really decoding it, as a saved PNG."""
-    readers = {reader: load_victim(reader, bench.device) for reader in cell.readers}
-    checkpoint = bench.trained(cell.trained, cell.victim) if cell.trained else cell.victim
-    victim = load_victim(checkpoint, bench.device)
+    readers = {reader: load_victim(reader, context.device) for reader in cell.readers}
+    checkpoint = context.trained(cell.trained, cell.victim) if cell.trained else cell.victim
+    victim = load_victim(checkpoint, context.device)
     own_loss = resolve(cell.loss) if cell.loss else None
 
     def attack_batch(batch: list[Trial]) -> list[Record]:
@@ -75,27 +75,31 @@ def measure_cell(cell: Cell, bench: Bench, name: str) -> Record:
         ]
 
     size = _batch_size(cell, victim)
-    record = by_batches(cell, bench, _trials(cell, victim, bench, size), attack_batch, size)
+    record = by_batches(cell, context, _trials(cell, victim, context, size), attack_batch, size)
     attacked = record["photos"]
     if len(attacked) < cell.photos:
         message = "%s: only %d photos were left that do not meet the goal already"
         log.warning(message, name, len(attacked))
 
     # A word that the victim has seldom met is hard to plant, so the tables give these counts.
-    counts = _captions_with_each_word(bench.sources.corpus(cell.corpus).train)
+    counts = _captions_with_each_word(context.sources.corpus(cell.corpus).train)
     keywords = [photo["keyword"] for photo in attacked if photo["keyword"]]
     record["keyword_counts"] = {keyword: counts[keyword] for keyword in keywords}
     return record
 
 
 def by_batches(
-    job: Job, bench: Bench, trials: Iterable[T], work: Callable[[list[T]], list[Record]], size: int
+    job: Job,
+    context: RunContext,
+    trials: Iterable[T],
+    work: Callable[[list[T]], list[Record]],
+    size: int,
 ) -> Record:
     """A record's `scores`, `seconds` and `photos`, of which `work` gives one for each trial.
 
     What is done stays on disk, so a job that was stopped goes on from there.
     """
-    progress_file = bench.folder / f"attacked-{digest(bench.identity(job))}.json"
+    progress_file = context.folder / f"attacked-{digest(context.identity(job))}.json"
     done: Record = {"seconds": 0.0, "photos": []}
     if progress_file.exists():
         done = read_json(progress_file)
@@ -163,10 +167,10 @@ def _batch_size(cell: Cell, victim: Victim) -> int:
     return max(at_224 // times_the_pixels, 1)
 
 
-def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Trial]:
+def _trials(cell: Cell, victim: Victim, context: RunContext, size: int) -> Iterator[Trial]:
     """Test photos in a seeded order, without those that meet their goal before any attack."""
-    corpus = bench.sources.corpus(cell.corpus)
-    examples = Random(bench.seed).sample(corpus.test, len(corpus.test))
+    corpus = context.sources.corpus(cell.corpus)
+    examples = Random(context.seed).sample(corpus.test, len(corpus.test))
     beams = [cell.attack.beam]
     if cell.attack.method == "paper":  # its tables judge by greedy decoding too
         beams.append(1)
@@ -176,7 +180,7 @@ def _trials(cell: Cell, victim: Victim, bench: Bench, size: int) -> Iterator[Tri
         trials = []
         for turn in range(cell.targets_each):
             # The cell is no part of this seed, so cells share their targets and keywords.
-            seed = f"{bench.seed} {example.name} {turn}"
+            seed = f"{context.seed} {example.name} {turn}"
             keyword = _keyword(cell, cleans, Random(f"{seed} word"))
             sentence, target = _target(cell, victim, corpus.dev, Random(seed), keyword)
             goal = _goal(cell, sentence, keyword).given(cleans[0])

@@ -41,7 +41,7 @@ RECORD = "record.json"  # is left by `veilcap train`
 
 
 @dataclass(frozen=True)
-class Bench:
+class RunContext:
     """The data, device and seed with which a job is measured. Checkpoints go under `folder`."""
 
     sources: Sources
@@ -110,35 +110,35 @@ class Bench:
         return folder
 
 
-def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -> Record:
+def measure_row(row: Row, context: RunContext, name: str, folder: Path | None = None) -> Record:
     """Train, then score the checkpoint as it was saved on the test split.
 
     The result is the row's part of its record.
     """
     if row.test_only:
-        folder = bench.trained(row, name)
+        folder = context.trained(row, name)
         summary: Record = {"timings": {}}
     else:
-        folder = folder or bench.checkpoint(row, name)
-        summary = train_row(row, bench, folder)
-    model = load_captioner(folder, bench.device)
+        folder = folder or context.checkpoint(row, name)
+        summary = train_row(row, context, folder)
+    model = load_captioner(folder, context.device)
     beam = row.training.beam
 
-    test = bench.inputs(row, model, "test")
+    test = context.inputs(row, model, "test")
     started = time.monotonic()
     captions = caption_all(model, test, beam)
-    scores, photos = _score(captions, row, bench)
+    scores, photos = _score(captions, row, context)
     testing_seconds = time.monotonic() - started + _feature_seconds(test)
     timings = summary["timings"] | {"testing": round(testing_seconds, 1)}
 
-    regions = bench.sources.regions(row.corpus, row.regions)
+    regions = context.sources.regions(row.corpus, row.regions)
     for photo, fields in photos.items():
         fields["has_region"] = bool(regions[photo])
 
     if row.views:  # such a model is meant for clear photos too
-        clear_test = bench.inputs(replace(row, cipher="clear"), model, "test")
+        clear_test = context.inputs(replace(row, cipher="clear"), model, "test")
         clear_captions = caption_all(model, clear_test, beam)
-        clear_scores, clear_photos = _score(clear_captions, row, bench)
+        clear_scores, clear_photos = _score(clear_captions, row, context)
         summary["clear"] = {
             "scores": clear_scores.overall,
             "captions": clear_captions,
@@ -147,7 +147,7 @@ def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -
 
     encoder = "frozen" if model.encoder.frozen else f"trained ({row.model.trained})"
     distinct = len(set(captions.values())) / len(captions)
-    samples = showcase(model, row.cipher, row.regions == "whole", bench.seed, beam)
+    samples = showcase(model, row.cipher, row.regions == "whole", context.seed, beam)
     return {
         "seconds": round(sum(timings.values()), 1),
         "scores": scores.overall,
@@ -162,24 +162,24 @@ def measure_row(row: Row, bench: Bench, name: str, folder: Path | None = None) -
     }
 
 
-def train_row(row: Row, bench: Bench, folder: Path) -> Record:
+def train_row(row: Row, context: RunContext, folder: Path) -> Record:
     """Train in `folder`, from wherever an earlier call stopped, and return a summary of it."""
     make_folder(folder)
     with FileLock(folder / f".lock{processes.rank()}"):
-        _claim_folder(folder, bench.training_identity(row), bench.rerun)
+        _claim_folder(folder, context.training_identity(row), context.rerun)
         if (folder / SUMMARY).exists():
             return read_json(folder / SUMMARY)
 
-        _try_photos(row, bench)
+        _try_photos(row, context)
         if row.start_from:  # see that the earlier row fits, before hours go into training it
-            first_model(row, bench, untrained=True)
-        model, summary = first_model(row, bench)
-        train = bench.inputs(row, model, "train")
-        dev = bench.inputs(row, model, "dev")
-        progress = fit(model, train, dev, row.training, folder, bench.seed, bench.identity(row))
+            first_model(row, context, untrained=True)
+        model, summary = first_model(row, context)
+        train = context.inputs(row, model, "train")
+        dev = context.inputs(row, model, "dev")
+        progress = fit(model, train, dev, row.training, folder, context.seed, context.identity(row))
 
         parameters = sum(weight.numel() for weight in model.parameters() if weight.requires_grad)
-        precision = "bfloat16" if in_bfloat16(bench.device, row.training) else "float32"
+        precision = "bfloat16" if in_bfloat16(context.device, row.training) else "float32"
         timings = {
             "features": round(_feature_seconds(train) + _feature_seconds(dev), 1),
             "training": round(progress.seconds, 1),
@@ -195,32 +195,32 @@ def train_row(row: Row, bench: Bench, folder: Path) -> Record:
         if processes.rank() == 0:
             write_json(folder / SUMMARY, summary)
             (folder / STATE).unlink()
-        processes.gather(None)  # the other processes wait for those files
+        processes.from_all(None)  # the other processes wait for those files
         return summary
 
 
-def first_model(row: Row, bench: Bench, untrained: bool = False) -> tuple[Captioner, Record]:
+def first_model(row: Row, context: RunContext, untrained: bool = False) -> tuple[Captioner, Record]:
     """The model that training starts with, and what the record should say of it.
 
     `untrained` is for a quick check of the settings: it does not train the row's `start_from`.
     """
     earlier = None
     if row.start_from and untrained:
-        earlier, _ = first_model(row.start_from, bench, untrained)
+        earlier, _ = first_model(row.start_from, context, untrained)
         earlier = earlier.cpu()
     elif row.start_from:
-        earlier = load_captioner(bench.trained(row.start_from, "start"), "cpu")
+        earlier = load_captioner(context.trained(row.start_from, "start"), "cpu")
 
-    examples = bench.sources.corpus(row.corpus).train
+    examples = context.sources.corpus(row.corpus).train
     captions = [caption for example in examples for caption in example.captions]
     vocabulary = vocabulary_for(row, captions, earlier)
-    torch.manual_seed(bench.seed)
+    torch.manual_seed(context.seed)
     model = build_captioner(row.model, vocabulary)
 
     summary = {}
     if row.glove != "none":
         tuned = row.glove == "tuned"
-        summary["glove_coverage"] = load_glove(model, bench.sources.glove(), tuned, captions)
+        summary["glove_coverage"] = load_glove(model, context.sources.glove(), tuned, captions)
     if earlier:
         inherit_weights(model, earlier)
 
@@ -228,12 +228,14 @@ def first_model(row: Row, bench: Bench, untrained: bool = False) -> tuple[Captio
     hints = getattr(model, "hints", None)
     if hints and not untrained and not hints.vectors.any(dim=1).all():
         hints.read(vocabulary, row.model.backbone)
-    return model.to(bench.device), summary
+    return model.to(context.device), summary
 
 
-def _score(captions: dict[str, str], row: Row, bench: Bench) -> tuple[Scores, dict[str, Record]]:
+def _score(
+    captions: dict[str, str], row: Row, context: RunContext
+) -> tuple[Scores, dict[str, Record]]:
     """The scores of the test captions, and each photo's own with what its caption invents."""
-    corpus = bench.sources.corpus(row.corpus)
+    corpus = context.sources.corpus(row.corpus)
     references = {example.name: example.captions for example in corpus.test}
     # On drawn scenes, METEOR would take longer than the training.
     scores = score_captions(captions, references, use_java=not is_drawn(corpus))
@@ -252,13 +254,13 @@ def _claim_folder(folder: Path, identity: Record, rerun: bool) -> None:
     """Note whose folder this is. With `rerun`, a training that has ended is cleared away."""
     _check_folder(folder, identity)
     restart = rerun and (folder / SUMMARY).exists()
-    processes.gather(None)  # every process has looked before one of them changes anything
+    processes.from_all(None)  # every process has looked before one of them changes anything
     if processes.rank() == 0:
         if restart:
             for path in [folder / SUMMARY, *folder.glob("*.safetensors")]:
                 path.unlink()
         write_json(folder / NOTE, identity)
-    processes.gather(None)
+    processes.from_all(None)
 
 
 def _check_folder(folder: Path, identity: Record) -> None:
@@ -283,15 +285,15 @@ def _check_folder(folder: Path, identity: Record) -> None:
         raise VeilcapError(f"{folder}: its {WEIGHTS} is missing; delete the folder or use another")
 
 
-def _try_photos(row: Row, bench: Bench) -> None:
+def _try_photos(row: Row, context: RunContext) -> None:
     """Read and encrypt each photo that the run would meet only late, in case one is broken."""
-    corpus = bench.sources.corpus(row.corpus)
+    corpus = context.sources.corpus(row.corpus)
     late = list(corpus.test)
     if row.model.trained != "none":  # a frozen encoder reads these before the first step anyway
         late += [*corpus.dev, *corpus.train]
 
-    regions = bench.sources.regions(row.corpus, row.regions)
-    images = Images(late, regions, (row.cipher,), row.model.size, bench.seed, bench.device)
+    regions = context.sources.regions(row.corpus, row.regions)
+    images = Images(late, regions, (row.cipher,), row.model.size, context.seed, context.device)
     one_by_one = [[number] for number in range(len(late))]
     for _ in track(images.batches(one_by_one), "checking photos", len(late)):
         pass

@@ -25,7 +25,7 @@ from veilcap.data.vocabulary import words
 from veilcap.evaluation.attacks import psnr
 from veilcap.photos import Photo, encode_png, read_photo
 from veilcap.studies.attacking import by_batches
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job
 from veilcap.studies.study import Study
@@ -50,14 +50,14 @@ class HeldOutSharing(Job):
     scale: float = 0.48  # the attack's sharings go down to 0.5
     quality: int = 68  # and to 70
 
-    def measure(self, bench: Bench) -> Record:
-        victim = load_victim(self.victim, bench.device)
-        trials = islice(self._trials(victim, bench), self.photos)
+    def measure(self, context: RunContext) -> Record:
+        victim = load_victim(self.victim, context.device)
+        trials = islice(self._trials(victim, context), self.photos)
 
         def entries(batch: list[tuple[Example, str, str]]) -> list[Record]:
             return [self._entry(victim, *trial) for trial in batch]
 
-        return by_batches(self, bench, trials, entries, 1)
+        return by_batches(self, context, trials, entries, 1)
 
     def shared(self, pixels: np.ndarray) -> np.ndarray:
         """RGB pixels (H, W, 3) after the held-out sharing."""
@@ -68,10 +68,10 @@ class HeldOutSharing(Job):
         _, content = cv2.imencode(".jpg", small, [cv2.IMWRITE_JPEG_QUALITY, self.quality])
         return read_photo("", content=content.tobytes()).rgb
 
-    def _trials(self, victim: Victim, bench: Bench) -> Iterator[tuple[Example, str, str]]:
+    def _trials(self, victim: Victim, context: RunContext) -> Iterator[tuple[Example, str, str]]:
         """In a seeded order, each photo that has a subject, with its caption and that subject."""
-        examples = bench.sources.corpus(self.corpus).splits[self.split]
-        for example in random.Random(bench.seed).sample(examples, len(examples)):
+        examples = context.sources.corpus(self.corpus).splits[self.split]
+        for example in random.Random(context.seed).sample(examples, len(examples)):
             (clean,) = victim.read([read_photo(example.path)], self.attack.beam)
             subjects = [word for word in words(clean) if word in SUBJECTS]
             if subjects:

@@ -13,7 +13,7 @@ import torch
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.models.checkpoints import load_captioner
 from veilcap.regions.boxes import Box
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row
 from veilcap.support.machine import peak_megabytes
@@ -29,12 +29,14 @@ class TimeAndMemory(Job):
 
     row: Row = field(default_factory=Row)
 
-    def measure(self, bench: Bench) -> Record:
+    def measure(self, context: RunContext) -> Record:
         row = self.row
-        checkpoint = bench.trained(row, "timed")
-        examples = bench.sources.corpus(row.corpus).test
-        regions = bench.sources.regions(row.corpus, row.regions)
-        images = Images(examples, regions, [row.cipher], row.model.size, bench.seed, bench.device)
+        checkpoint = context.trained(row, "timed")
+        examples = context.sources.corpus(row.corpus).test
+        regions = context.sources.regions(row.corpus, row.regions)
+        images = Images(
+            examples, regions, [row.cipher], row.model.size, context.seed, context.device
+        )
 
         encryption_seconds = time_encryption(images)
         # A process's peak memory never falls, so the captioner gets a new process to itself.

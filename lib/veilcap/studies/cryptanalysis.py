@@ -20,7 +20,7 @@ from veilcap.encryption.ciphers import CIPHERS
 from veilcap.evaluation.attacks import psnr
 from veilcap.models.encoder import to_image, to_pixels
 from veilcap.regions.boxes import Box
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job
 from veilcap.support.settings import Range, check_settings
@@ -60,8 +60,8 @@ class CipherAttacks(Job):
             )
         return found
 
-    def measure(self, bench: Bench) -> Record:
-        found = self.pictures(bench.seed)
+    def measure(self, context: RunContext) -> Record:
+        found = self.pictures(context.seed)
         secret = found["secret"]
         errors = (found["energy"][:, 0, 0] - energy(secret)).abs()
         scores: Record = {"energy_error": 255 * float(errors.max())}

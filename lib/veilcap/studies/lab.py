@@ -190,7 +190,7 @@ class Lab:
         row = self.row(study, name)
         if not isinstance(row, Row):
             raise UsageError(f"{study}/{name} trains no captioner")
-        return self._recorder.bench(name).trained(row, name)
+        return self._recorder.context(name).trained(row, name)
 
     # Showing their results
 

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.nn.functional import avg_pool2d, interpolate
 
 from veilcap.data.corpus import Example
-from veilcap.data.regions import FACE_SCORE, Edges, to_boxes, to_edges
+from veilcap.data.corpus_regions import FACE_SCORE, Edges, to_boxes, to_edges
 from veilcap.data.vocabulary import Vocabulary, words
 from veilcap.encryption.ciphers import CIPHERS, as_channels
 from veilcap.models.captioner import Captioner
@@ -29,7 +29,7 @@ from veilcap.protection.making import Options, make_protected
 from veilcap.regions.boxes import Box, union
 from veilcap.regions.detectors import find
 from veilcap.regions.faces import find_faces, yunet
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.cryptanalysis import energy
 from veilcap.studies.probes import balanced_accuracy, guess_test_labels
 from veilcap.studies.records import Record
@@ -54,13 +54,13 @@ class PhotoLeakage(Job):
     row: Row = field(default_factory=Row)
     revision = 2
 
-    def measure(self, bench: Bench) -> Record:
-        model = _without_words(self.row, bench)
-        corpus = bench.sources.corpus(self.row.corpus)
-        regions = bench.sources.regions(self.row.corpus, self.row.regions)
+    def measure(self, context: RunContext) -> Record:
+        model = _without_words(self.row, context)
+        corpus = context.sources.corpus(self.row.corpus)
+        regions = context.sources.regions(self.row.corpus, self.row.regions)
         features = {}
         for split, examples in corpus.splits.items():
-            features[split] = _features(examples, regions, self.row.cipher, model, bench)
+            features[split] = _features(examples, regions, self.row.cipher, model, context)
 
         photos = _faces_left(features["test"].images)
         scores = {}
@@ -68,7 +68,7 @@ class PhotoLeakage(Job):
             scores[search] = fmean(photo[search] for photo in photos.values())
 
         if self.row.cipher == "clear":  # such a row may name regions, but nobody sees their boxes
-            regions = bench.sources.regions(self.row.corpus, "none")
+            regions = context.sources.regions(self.row.corpus, "none")
         probed = _probe_photos(features, regions)
         for name, guesses in probed["photos"].items():
             photos[name] |= guesses
@@ -90,17 +90,17 @@ class FileLeakage(Job):
     def __post_init__(self) -> None:
         check_settings(self)
 
-    def measure(self, bench: Bench) -> Record:
-        model = _without_words(self.row, bench)
+    def measure(self, context: RunContext) -> Record:
+        model = _without_words(self.row, context)
         features = {}
         regions = {}
         with TemporaryDirectory() as folder:
-            for split, examples in bench.sources.corpus(self.corpus).splits.items():
+            for split, examples in context.sources.corpus(self.corpus).splits.items():
                 sent = []
                 for example in _labelled(examples)[: self.most]:
                     path, regions[example.name] = self._protect(example, Path(folder))
                     sent.append(replace(example, path=path))
-                features[split] = _features(sent, regions, "clear", model, bench)
+                features[split] = _features(sent, regions, "clear", model, context)
 
             probed = _probe_photos(features, regions)
             for example in features["test"].examples:
@@ -135,14 +135,16 @@ class RegionLeakage(Job):
     cipher: str = "drpe"
     one_box: bool = False  # move each face into one fixed box first, where all meet the same masks
 
-    def measure(self, bench: Bench) -> Record:
-        regions = bench.sources.regions(self.corpus, self.regions)
+    def measure(self, context: RunContext) -> Record:
+        regions = context.sources.regions(self.corpus, self.regions)
         kept = {}
         inputs = {}
         brightness = {}
-        for split, examples in bench.sources.corpus(self.corpus).splits.items():
+        for split, examples in context.sources.corpus(self.corpus).splits.items():
             kept[split] = [each for each in _labelled(examples) if len(regions[each.name]) == 1]
-            inputs[split], brightness[split] = self._read_regions(kept[split], regions, bench.seed)
+            inputs[split], brightness[split] = self._read_regions(
+                kept[split], regions, context.seed
+            )
 
         median = brightness["train"].median()
         woman = {split: _labels(examples, split) for split, examples in kept.items()}
@@ -230,9 +232,9 @@ def _labels(examples: Sequence[Example], split: str) -> Tensor:
     return torch.tensor(labels)
 
 
-def _without_words(row: Row, bench: Bench) -> Captioner:
+def _without_words(row: Row, context: RunContext) -> Captioner:
     """The row's model, of which only the encoder is used."""
-    return build_captioner(row.model, Vocabulary([])).to(bench.device).eval()
+    return build_captioner(row.model, Vocabulary([])).to(context.device).eval()
 
 
 def _features(
@@ -240,9 +242,9 @@ def _features(
     regions: dict[str, list[Edges]],
     cipher: str,
     model: Captioner,
-    bench: Bench,
+    context: RunContext,
 ) -> Features:
-    images = Images(examples, regions, [cipher], model.settings.size, bench.seed, bench.device)
+    images = Images(examples, regions, [cipher], model.settings.size, context.seed, context.device)
     return Features(images, model)
 
 

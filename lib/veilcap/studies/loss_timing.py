@@ -11,7 +11,7 @@ from veilcap.attacks.victims import OwnVictim
 from veilcap.data.vocabulary import MARKS, Vocabulary
 from veilcap.models.checkpoints import build_captioner
 from veilcap.models.settings import ModelSettings
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job
 
@@ -26,7 +26,7 @@ class LossTiming(Job):
     steps: int = 20
     words: int = 12_000
 
-    def measure(self, bench: Bench) -> Record:
+    def measure(self, context: RunContext) -> Record:
         # The losses ask their victim for nothing but the keyword's token.
         vocabulary = Vocabulary([f"w{number}" for number in range(self.words - len(MARKS))])
         settings = ModelSettings(backbone="tiny", weights="random")

@@ -22,7 +22,7 @@ from veilcap.evaluation.attacks import distortion, precision_recall, success
 from veilcap.models.encoder import to_image, to_pixels
 from veilcap.photos import Photo, read_rgb
 from veilcap.studies.attacking import by_batches, can_be_target
-from veilcap.studies.captioning import Bench, first_model
+from veilcap.studies.captioning import RunContext, first_model
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row
 from veilcap.support.settings import Range, check_settings
@@ -46,18 +46,18 @@ class SentencePlanting(Job):
     def __post_init__(self) -> None:
         check_settings(self)
 
-    def measure(self, bench: Bench) -> Record:
+    def measure(self, context: RunContext) -> Record:
         grid = self.size // PIXELS_PER_CELL
         resized = self.trained.but(start_from=self.trained, size=self.size, grid=grid)
-        captioner, _ = first_model(resized, bench)
+        captioner, _ = first_model(resized, context)
         victim = OwnVictim(captioner.eval())
-        dev = bench.sources.corpus(self.corpus).dev
-        chosen = Random(bench.seed).sample(dev, self.photos)
+        dev = context.sources.corpus(self.corpus).dev
+        chosen = Random(context.seed).sample(dev, self.photos)
 
         def attack_batch(batch: list[Example]) -> list[Record]:
-            return self._attack_both_ways(victim, batch, dev, bench.seed)
+            return self._attack_both_ways(victim, batch, dev, context.seed)
 
-        return by_batches(self, bench, chosen, attack_batch, BATCH)
+        return by_batches(self, context, chosen, attack_batch, BATCH)
 
     def _attack_both_ways(
         self, victim: OwnVictim, batch: Sequence[Example], dev: Sequence[Example], seed: int

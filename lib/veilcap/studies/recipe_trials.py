@@ -7,7 +7,7 @@ import torch
 
 from veilcap.evaluation.captions import ciders
 from veilcap.models.checkpoints import load_captioner
-from veilcap.studies.captioning import Bench, train_row
+from veilcap.studies.captioning import RunContext, train_row
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row
 from veilcap.training.loop import caption_all
@@ -24,12 +24,12 @@ class RecipeTrial(Job):
 
     row: Row = field(default_factory=Row)
 
-    def measure(self, bench: Bench) -> Record:
-        folder = bench.checkpoint(self.row, "trial")
-        summary = train_row(self.row, bench, folder)
-        model = load_captioner(folder, bench.device)
+    def measure(self, context: RunContext) -> Record:
+        folder = context.checkpoint(self.row, "trial")
+        summary = train_row(self.row, context, folder)
+        model = load_captioner(folder, context.device)
 
-        dev = bench.inputs(self.row, model, "dev")
+        dev = context.inputs(self.row, model, "dev")
         references = {example.name: example.captions for example in dev.examples}
         captions = caption_all(model, dev, self.row.training.beam)
         cider_of = ciders(captions, references)

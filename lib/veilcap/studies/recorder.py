@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from veilcap.data.sources import Sources
 from veilcap.studies import store
 from veilcap.studies.attacking import check_cell, measure_cell
-from veilcap.studies.captioning import Bench, first_model, measure_row
+from veilcap.studies.captioning import RunContext, first_model, measure_row
 from veilcap.studies.records import Record, head, read_record
 from veilcap.studies.rows import Cell, Job, Row, plain
 from veilcap.studies.study import Key
@@ -37,11 +37,11 @@ class Recorder:
     rerun: bool
     _measured: set[Path] = field(default_factory=set, init=False)  # `rerun` measures each just once
 
-    def bench(self, name: str) -> Bench:
+    def context(self, name: str) -> RunContext:
         """What a row is measured with. The row "blocked-seed1" is "blocked" with the next seed."""
         _, further = store.split_seed(name)
         checkpoints = self.folder / "checkpoints"
-        return Bench(self.sources, self.device, self.seed + further, checkpoints, self.rerun)
+        return RunContext(self.sources, self.device, self.seed + further, checkpoints, self.rerun)
 
     def place(self, study: str, name: str) -> Path:
         """Where the row's record belongs."""
@@ -51,18 +51,18 @@ class Recorder:
 
     def find(self, study: str, name: str, row: Job) -> tuple[Record | None, str]:
         """The row's record or, if it has none, the reason."""
-        bench = self.bench(name)
+        context = self.context(name)
         if self.has_corpus(row.corpus):
             try:
-                wanted = bench.identity(row)
+                wanted = context.identity(row)
             except UsageError as error:  # something else is missing, such as GloVe
                 return None, str(error)
         else:  # only running the row would need the corpus, so a record on any data counts
-            wanted = {"settings": plain(row), "seed": bench.seed, "revision": row.revision}
+            wanted = {"settings": plain(row), "seed": context.seed, "revision": row.revision}
 
         place = self.place(study, name)
         published = store.PUBLISHED / self.profile / study / place.name
-        return store.find(place, published, wanted, type(row))
+        return store.find_record(place, published, wanted, type(row))
 
     def has_corpus(self, corpus: str) -> bool:
         try:
@@ -76,12 +76,12 @@ class Recorder:
         record, _ = self.find(study, name, row)
         if record and not self.rerun:
             return
-        bench = self.bench(name)
-        bench.identity(row)
+        context = self.context(name)
+        context.identity(row)
         if isinstance(row, Row):
-            first_model(row, bench, untrained=True)
+            first_model(row, context, untrained=True)
         elif isinstance(row, Cell):
-            check_cell(row, bench)
+            check_cell(row, context)
 
     def finish(self, rows: dict[Key, Job]) -> None:
         """See to it that each row has a record. Those that another process holds come last."""
@@ -117,17 +117,17 @@ class Recorder:
             return True
 
     def _measure(self, study: str, name: str, row: Any) -> Record:
-        bench = self.bench(name)
+        context = self.context(name)
         stem = self.place(study, name).stem
-        record = head(self.profile, study, stem, self.device) | bench.identity(row)
+        record = head(self.profile, study, stem, self.device) | context.identity(row)
 
         started = time.monotonic()
         if hasattr(row, "measure"):
-            measured = row.measure(bench)
+            measured = row.measure(context)
         elif isinstance(row, Row):
-            measured = measure_row(row, bench, stem)
+            measured = measure_row(row, context, stem)
         elif isinstance(row, Cell):
-            measured = measure_cell(row, bench, stem)
+            measured = measure_cell(row, context, stem)
         else:
             raise UsageError(f"{study}/{name}: a {type(row).__name__} needs a method `measure`")
         seconds = round(time.monotonic() - started, 1)

@@ -26,7 +26,7 @@ def head(profile: str, study: str, row: str, device: object, processes: int = 1)
 
 def provenance(device: str, processes: int = 1) -> Record:
     """The format, and the commit, libraries and hardware that make a measurement."""
-    return {"format": FORMAT, **machine.described(device, processes)}
+    return {"format": FORMAT, **machine.describe_machine(device, processes)}
 
 
 def write_record(path: Path, record: Record) -> None:

@@ -36,7 +36,7 @@ class Job:
     `corpus` and `regions` name the data that the record describes. The corpus is "flickr8k",
     "flickr30k", "coco", "coco-sample", "scenes", "any", or several of them as "a+b".
 
-    A new kind of job has a method `measure(bench)`, which returns the record's `scores` and
+    A new kind of job has a method `measure(context)`, which returns the record's `scores` and
     whatever else the record should keep.
     """
 

@@ -55,7 +55,7 @@ def digest(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
-def completed(settings: Record, kind: type[Job] | None = None) -> Record:
+def with_defaults(settings: Record, kind: type[Job] | None = None) -> Record:
     """Stored settings, in which one that is newer than the record has its default."""
     candidates = [kind] if kind else [Row, Cell]
     for candidate in candidates:
@@ -63,14 +63,14 @@ def completed(settings: Record, kind: type[Job] | None = None) -> Record:
             return plain(changed(candidate(), settings))
     # They are of some other kind of job, which may still hold a row or a cell.
     return {
-        name: completed(value) if isinstance(value, dict) else value
+        name: with_defaults(value) if isinstance(value, dict) else value
         for name, value in settings.items()
     }
 
 
 def variant(record: Record) -> str:
     """A digest that two runs share if they differ only in their seed, and so may be averaged."""
-    settings = completed(record["settings"])
+    settings = with_defaults(record["settings"])
     return digest([settings, record["data"], record.get("revision"), record.get("own_code")])
 
 
@@ -79,8 +79,8 @@ def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> s
 
     A field that `wanted` lacks is not compared.
     """
-    wanted_settings = flat(completed(wanted.get("settings", {}), kind))
-    stored_settings = flat(completed(stored.get("settings", {}), kind))
+    wanted_settings = flat(with_defaults(wanted.get("settings", {}), kind))
+    stored_settings = flat(with_defaults(stored.get("settings", {}), kind))
     for name in wanted_settings | stored_settings:
         wanted_value = wanted_settings.get(name)
         stored_value = stored_settings.get(name)
@@ -97,7 +97,7 @@ def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> s
     return ""
 
 
-def find(
+def find_record(
     place: Path, published: Path, wanted: Record, kind: type[Job]
 ) -> tuple[Record | None, str]:
     """The run's record: in its place, set aside beside that, or published. Or else the reason."""

@@ -19,7 +19,7 @@ from veilcap.evaluation.attacks import psnr
 from veilcap.photos import Photo, read_photo
 from veilcap.studies.attack_readings import as_saved
 from veilcap.studies.attacking import by_batches
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job
 from veilcap.support.settings import Range, check_settings
@@ -72,17 +72,17 @@ class TransferCloak(Job):
     def __post_init__(self) -> None:
         check_settings(self)
 
-    def measure(self, bench: Bench) -> Record:
-        judge = load_reader(self.judge, bench.device)
-        second_reader = load_reader(SECOND_READER, bench.device)
-        examples = bench.sources.corpus(self.corpus).splits[self.split]
-        shuffled = Random(bench.seed).sample(examples, len(examples))
+    def measure(self, context: RunContext) -> Record:
+        judge = load_reader(self.judge, context.device)
+        second_reader = load_reader(SECOND_READER, context.device)
+        examples = context.sources.corpus(self.corpus).splits[self.split]
+        shuffled = Random(context.seed).sample(examples, len(examples))
         chosen = islice(self._candidates(shuffled, judge), self.photos)
 
         def cloak_batch(batch: list[_Candidate]) -> list[Record]:
             return [self._cloak_and_read(candidate, judge, second_reader) for candidate in batch]
 
-        return by_batches(self, bench, chosen, cloak_batch, 1)
+        return by_batches(self, context, chosen, cloak_batch, 1)
 
     def _candidates(self, examples: Iterable[Example], judge: Victim) -> Iterator[_Candidate]:
         aimed = self._with_aims(examples)

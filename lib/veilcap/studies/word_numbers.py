@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from veilcap.data.vocabulary import Vocabulary
 from veilcap.evaluation.captions import score_captions
 from veilcap.models.checkpoints import load_captioner
-from veilcap.studies.captioning import Bench
+from veilcap.studies.captioning import RunContext
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row
 from veilcap.training.loop import caption_all
@@ -20,9 +20,9 @@ class WordNumberScoring(Job):
 
     row: Row = field(default_factory=Row)
 
-    def measure(self, bench: Bench) -> Record:
-        model = load_captioner(bench.trained(self.row, "scored"), bench.device)
-        test = bench.inputs(self.row, model, "test")
+    def measure(self, context: RunContext) -> Record:
+        model = load_captioner(context.trained(self.row, "scored"), context.device)
+        test = context.inputs(self.row, model, "test")
         captions = caption_all(model, test, self.row.training.beam)
 
         vocabulary = model.vocabulary

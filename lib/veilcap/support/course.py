@@ -2,11 +2,6 @@
 
 from pathlib import Path
 
-from veilcap.support.code_cells import declared, replay
-from veilcap.support.parameters import check_parameters
-
-__all__ = ["ROOT", "check_parameters", "declared", "find", "is_ours", "notebooks", "replay"]
-
 _PACKAGE = Path(__file__).resolve().parents[1]
 _BUNDLED = _PACKAGE / "bundled"  # where a wheel keeps the notebooks and the published records
 ROOT = _BUNDLED if _BUNDLED.is_dir() else _PACKAGE.parents[1]
@@ -35,7 +30,7 @@ def notebooks() -> list[Path]:
     return [ROOT / "notebooks" / f"{stem}.ipynb" for stem in NOTEBOOKS]
 
 
-def find(name: str | Path) -> Path | None:
+def find_notebook(name: str | Path) -> Path | None:
     """A notebook by its path, or the course's by "05", "5", "comparison" or "05_comparison"."""
     given = Path(name)
     if given.suffix == ".ipynb" and given.is_file():

@@ -27,7 +27,7 @@ def pick_device(name: str | torch.device = "auto") -> torch.device:
     return torch.device(name)
 
 
-def beside(tensor: Tensor, values: np.ndarray) -> Tensor:
+def on_device_of(tensor: Tensor, values: np.ndarray) -> Tensor:
     """The values on the tensor's device, without waiting for it.
 
     A plain copy, or a list as an index, makes a GPU finish all its work first.

@@ -22,7 +22,7 @@ LIBRARIES = (
 _PACKAGE = Path(__file__).resolve().parents[1]
 
 
-def described(device: str, processes: int = 1) -> dict[str, Any]:
+def describe_machine(device: str, processes: int = 1) -> dict[str, Any]:
     """The fields that say what made a record."""
     import torch
 

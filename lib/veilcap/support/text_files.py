@@ -47,7 +47,7 @@ def read_text(path: str | Path) -> str:
     return text
 
 
-def heading(text: str) -> str:
+def heading_key(text: str) -> str:
     """What is compared of a heading, so that "Image Name" equals "image_name"."""
     return re.sub(r"[\W_]", "", text.casefold())
 
@@ -94,7 +94,7 @@ def split_table(path: str | Path, text: str, used: Callable[[list[str]], Collect
                 places = used(cells)
                 if not places:
                     continue
-                headings = [heading(cell) for cell in cells]
+                headings = [heading_key(cell) for cell in cells]
                 for place in places:
                     if headings.count(headings[place]) > 1:
                         twice = cells[place]
@@ -116,12 +116,12 @@ def _encoding_of(content: bytes) -> str:
 
 def _column_places(cells: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
     """Where each of the wanted columns stands, if these cells are the header."""
-    headings = [heading(cell) for cell in cells]
+    headings = [heading_key(cell) for cell in cells]
     places = {}
     for name, spellings in columns.items():
         for spelling in (*spellings, name):
-            if heading(spelling) in headings:
-                places[name] = headings.index(heading(spelling))
+            if heading_key(spelling) in headings:
+                places[name] = headings.index(heading_key(spelling))
                 break
     return places
 
@@ -147,7 +147,7 @@ def _body(
     line = header_line
     try:
         for line, cells in _rows(text, delimiter):
-            if line <= header_line or [heading(cell) for cell in cells] == headings:
+            if line <= header_line or [heading_key(cell) for cell in cells] == headings:
                 continue
             line_breaks = "".join(cells).count("\n")
             if line_breaks:

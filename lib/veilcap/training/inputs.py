@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
 from veilcap.data.corpus import Example
-from veilcap.data.regions import Edges, to_boxes
+from veilcap.data.corpus_regions import Edges, to_boxes
 from veilcap.encryption.ciphers import CIPHERS, as_channels
 from veilcap.models.captioner import Captioner
 from veilcap.models.encoder import to_image

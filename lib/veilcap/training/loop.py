@@ -132,7 +132,7 @@ class Trainer:
         for batch in track(batches, f"epoch {epoch + 1}", len(batches)):
             self._seed_step()
             measured = self._accumulate_gradients(batch, inputs, epoch)
-            self.progress.measure_sum += sum(processes.gather(measured))
+            self.progress.measure_sum += sum(processes.from_all(measured))
             self.progress.size_sum += self.objective.size(batch)
             if not math.isfinite(self.progress.measure_sum):
                 raise VeilcapError(
@@ -231,7 +231,7 @@ def caption_all(model: Captioner, inputs: Inputs, beam: int = 3) -> dict[str, st
         mine.update(zip(photos, describe(model, batch, beam), strict=True))
 
     captions: dict[int, str] = {}
-    for share in processes.gather(mine):
+    for share in processes.from_all(mine):
         captions.update(share)
     return {example.name: captions[photo] for photo, example in enumerate(inputs.examples)}
 

@@ -14,7 +14,7 @@ from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import END, PAD, START
 from veilcap.evaluation.reward import CiderReward
 from veilcap.models.captioner import Captioner, evaluating, padded
-from veilcap.models.decoding import NEVER_SAID, draw, sample
+from veilcap.models.decoding import NEVER_SAID, draw_words, sample
 from veilcap.training.settings import TrainingSettings
 
 
@@ -74,7 +74,7 @@ class Likelihood(nn.Module):
             scores = self.model.step(latest, cache)  # (B, K, V)
             steps.append(scores)
             use_own = torch.rand(truth.shape, device=truth.device) < own_share
-            latest = torch.where(use_own, draw(scores.detach()), truth)
+            latest = torch.where(use_own, draw_words(scores.detach()), truth)
         return torch.stack(steps, 2)[tokens != PAD]
 
 

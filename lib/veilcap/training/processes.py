@@ -44,7 +44,7 @@ def count() -> int:
     return dist.get_world_size() if dist.is_initialized() else 1
 
 
-def gather(value: T) -> list[T]:
+def from_all(value: T) -> list[T]:
     """Every process's value, in the order of their ranks."""
     values = [value] * count()
     if count() > 1:
@@ -54,7 +54,7 @@ def gather(value: T) -> list[T]:
 
 def wait_for_all() -> None:
     """No process goes on until all have arrived here."""
-    gather(None)
+    from_all(None)
 
 
 def share_buffers(model: nn.Module) -> None:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from veilcap.data.corpus import Example
-from veilcap.data.regions import WHOLE, to_edges
+from veilcap.data.corpus_regions import WHOLE, to_edges
 from veilcap.data.samples import SAMPLES, sample
 from veilcap.models.captioner import Captioner, padded
 from veilcap.models.decoding import describe

@@ -8,7 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from pairs.timing import BATCH, Inputs, Result, in_turns
-from veilcap.data.regions import corpus_regions
+from veilcap.data.corpus_regions import corpus_regions
 from veilcap.evaluation.reward import CiderReward
 from veilcap.models.captioner import padded
 from veilcap.models.checkpoints import build_captioner
