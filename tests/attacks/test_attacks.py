@@ -19,7 +19,8 @@ from veilcap.attacks.goals import (
     pair_scores,
     stutter_loss,
 )
-from veilcap.attacks.optimisers import AttackSettings, attack
+from veilcap.attacks.optimisers import attack
+from veilcap.attacks.settings import AttackSettings
 from veilcap.attacks.victims import OwnVictim, load_victim
 from veilcap.attacks.wordlists import meaningful, similar
 from veilcap.data.samples import sample

@@ -12,10 +12,12 @@ from PIL import Image
 
 import veilcap
 from veilcap.attacks import transfer
+from veilcap.attacks.aims import Aim, about
 from veilcap.attacks.channels import SURVIVE, Canvas, random_sharing, with_noise
 from veilcap.attacks.goals import Say
-from veilcap.attacks.optimisers import AttackSettings, attack
-from veilcap.attacks.transfer import SIZE, Aim, about
+from veilcap.attacks.optimisers import attack
+from veilcap.attacks.settings import AttackSettings
+from veilcap.attacks.transfer import SIZE
 from veilcap.attacks.victims import load_victim
 from veilcap.attacks.wordlists import meaningful
 from veilcap.commands import cloak_judges

@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 import torch
 
+from veilcap.attacks.aims import Aim
 from veilcap.attacks.optimisers import attack
-from veilcap.attacks.transfer import Aim
 from veilcap.attacks.victims import load_victim
 from veilcap.data.corpus import Example
 from veilcap.data.samples import sample

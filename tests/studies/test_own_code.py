@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import pytest
 
-from veilcap.attacks.optimisers import AttackSettings
+from veilcap.attacks.settings import AttackSettings
 from veilcap.data.readers import load_corpus
 from veilcap.studies.lab import Lab
 from veilcap.studies.rows import Cell

@@ -14,8 +14,6 @@ from veilcap.models.captioner import evaluating
 from veilcap.models.encoder import stacked
 from veilcap.photos import Photo
 
-__all__ = ["AttackSettings", "Attempt", "attack"]
-
 
 def attack(
     victim: Victim,

@@ -14,15 +14,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from veilcap.attacks.aims import Aim, about, text_encoder
+from veilcap.attacks.aims import Aim, text_encoder
 from veilcap.attacks.channels import Canvas, Channel, random_sharing
 from veilcap.models.backbones import Backbone
 from veilcap.models.encoder import resize, to_image, to_pixels
 from veilcap.models.settings import SIGLIPS, BackboneName, ModelSettings
 from veilcap.photos import Photo
 from veilcap.support.progress import track
-
-__all__ = ["ENCODERS", "SIZE", "Aim", "about", "encoder", "random_crop", "steps_for", "transfer"]
 
 TEXT_ENCODERS: tuple[BackboneName, ...] = ("siglip-base", "siglip2-base")  # which read text too
 ENCODERS: tuple[BackboneName, ...] = (*TEXT_ENCODERS, "dinov2-small")

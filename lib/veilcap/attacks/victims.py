@@ -19,8 +19,6 @@ from veilcap.support.devices import has_bfloat16, pick_device
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike
 
-__all__ = ["OwnVictim", "Victim", "load_reader", "load_victim"]
-
 
 class OwnVictim(Victim):
     """A `Captioner` of this library."""

@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 import yaml
 
-from veilcap.attacks.optimisers import AttackSettings
+from veilcap.attacks.settings import AttackSettings
 from veilcap.models.settings import ModelSettings
 from veilcap.support.errors import UsageError
 from veilcap.support.settings import annotations_of

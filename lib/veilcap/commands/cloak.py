@@ -38,7 +38,7 @@ from veilcap.support.settings import check_value
 
 if TYPE_CHECKING:  # torch is imported only once there is work for it
     from veilcap.attacks.settings import AttackSettings
-    from veilcap.attacks.victims import Victim
+    from veilcap.attacks.victim_interface import Victim
     from veilcap.models.captioner import Captioner
 
 

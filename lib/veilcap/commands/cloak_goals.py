@@ -8,7 +8,7 @@ from pathlib import Path
 from veilcap.attacks.aims import Aim, about
 from veilcap.attacks.cloaking import hiding
 from veilcap.attacks.goals import Add, Embed, Goal, Say, Scramble
-from veilcap.attacks.victims import Victim
+from veilcap.attacks.victim_interface import Victim
 from veilcap.attacks.wordlists import check_keyword, similar, with_plurals
 from veilcap.photos import Source
 from veilcap.protection.protected import open_photo

@@ -5,7 +5,8 @@ from functools import cache
 
 from veilcap.attacks.aims import Aim
 from veilcap.attacks.transfer import ENCODERS
-from veilcap.attacks.victims import OwnVictim, Victim, load_reader
+from veilcap.attacks.victim_interface import Victim
+from veilcap.attacks.victims import OwnVictim, load_reader
 from veilcap.models.captioner import Captioner
 from veilcap.support.errors import VeilcapWarning
 from veilcap.support.files import PathLike

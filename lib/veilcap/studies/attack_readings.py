@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+from veilcap.attacks.attempt import Attempt
 from veilcap.attacks.channels import HALVED, JPEG, random_sharing, with_noise
 from veilcap.attacks.goals import Goal
-from veilcap.attacks.optimisers import Attempt
-from veilcap.attacks.victims import Victim
+from veilcap.attacks.victim_interface import Victim
 from veilcap.attacks.wordlists import MEANINGLESS, similar
 from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words

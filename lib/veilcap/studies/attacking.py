@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 
 from veilcap.attacks.goals import Add, Embed, Goal, Hide, Say, Scramble
 from veilcap.attacks.optimisers import attack
-from veilcap.attacks.victims import OwnVictim, Victim, load_victim
+from veilcap.attacks.victim_interface import Victim
+from veilcap.attacks.victims import OwnVictim, load_victim
 from veilcap.attacks.wordlists import similar
 from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words

@@ -18,7 +18,8 @@ import numpy as np
 from veilcap.attacks.cloaking import cloak_settings, find_cloak, hiding, read_back
 from veilcap.attacks.goals import Goal
 from veilcap.attacks.settings import AttackSettings
-from veilcap.attacks.victims import Victim, load_victim
+from veilcap.attacks.victim_interface import Victim
+from veilcap.attacks.victims import load_victim
 from veilcap.attacks.wordlists import similar
 from veilcap.data.corpus import Example
 from veilcap.data.vocabulary import words

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from itertools import product
 from typing import Any
 
-from veilcap.attacks.optimisers import AttackSettings
+from veilcap.attacks.settings import AttackSettings
 from veilcap.studies import paper1
 from veilcap.studies.loss_timing import LossTiming
 from veilcap.studies.planting import SentencePlanting

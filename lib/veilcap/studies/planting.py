@@ -15,8 +15,10 @@ import torch
 from torch import Tensor
 
 from veilcap.attacks.goals import Say
-from veilcap.attacks.optimisers import AttackSettings, attack
-from veilcap.attacks.victims import OwnVictim, Victim
+from veilcap.attacks.optimisers import attack
+from veilcap.attacks.settings import AttackSettings
+from veilcap.attacks.victim_interface import Victim
+from veilcap.attacks.victims import OwnVictim
 from veilcap.data.corpus import Example
 from veilcap.evaluation.attacks import distortion, precision_recall, success
 from veilcap.models.encoder import to_image, to_pixels

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
-from veilcap.attacks.optimisers import AttackSettings
+from veilcap.attacks.settings import AttackSettings
 from veilcap.data.sources import parts
 from veilcap.encryption.ciphers import CIPHERS
 from veilcap.models.settings import ModelSettings

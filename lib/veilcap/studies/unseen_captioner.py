@@ -10,9 +10,11 @@ import numpy as np
 from PIL import Image
 from PIL.ImageFilter import GaussianBlur
 
+from veilcap.attacks.aims import Aim, about
 from veilcap.attacks.channels import Channel, random_sharing, with_noise
-from veilcap.attacks.transfer import SIZE, Aim, about, transfer
-from veilcap.attacks.victims import Victim, load_reader
+from veilcap.attacks.transfer import SIZE, transfer
+from veilcap.attacks.victim_interface import Victim
+from veilcap.attacks.victims import load_reader
 from veilcap.attacks.wordlists import similar
 from veilcap.data.corpus import Example
 from veilcap.evaluation.attacks import psnr
