@@ -31,6 +31,7 @@ def test_dropping_a_false_box_uncovers_no_face_beside_it(left_after, keep):
     assert left_after([SURE, FALSE, APART], keep) == [SURE, APART]
 
 
+@pytest.mark.filterwarnings("ignore:.*meets no box")
 def test_a_place_means_the_face_that_fits_it_or_those_within_it(left_after):
     faces = [SURE, FALSE, APART]
     assert left_after(faces, SURE) == [FALSE, APART]
@@ -98,3 +99,50 @@ def test_a_photo_whose_last_box_is_dropped_leaves_no_file(veilcap, tree):
     out = veilcap("protect in -r --key my.key -o out --regions corrections.json")[1]
     assert count(out) == "0 protected, 1 without regions, 2 skipped, 0 failed"
     assert contents("out") == {name: tree[name] for name in ("a.jpg", "day2/a.jpg")}
+
+
+ADDED = f"--key my.key --box {CORNERS[0].as_flag}"
+
+
+@pytest.mark.parametrize("moved", ["in", "out"])
+def test_a_correction_finds_its_file_after_a_folder_has_moved(veilcap, tree, moved):
+    folders = {"in": "in", "out": "out", moved: "moved"}
+    Path(moved).rename("moved")
+    assert veilcap(f"protect {folders['in']}/day2/a.jpg {ADDED} -o {folders['out']}")[0] == 0
+    assert dict(contents(folders["out"]).items() ^ tree.items()).keys() == {"day2/a.jpg"}
+
+
+def test_a_renamed_photo_takes_its_boxes_along_and_leaves_no_file_behind(veilcap, tree):
+    veilcap(f"protect in/day2/a.jpg {ADDED} -o out")
+    Path("in/day2/a.jpg").rename("in/day2/b.jpg")
+    assert veilcap("protect in -r --key my.key -o out")[0] == 0
+    assert set(contents("out")) == {"a.jpg", "a-2.jpg", "day2/b.jpg"}
+    assert is_hidden("out/day2/b.jpg", CORNERS[0])
+
+
+def test_boxes_outlast_an_edit_of_the_photo_or_their_loss_is_told(veilcap, tree, monkeypatch):
+    again = "protect in/day2/a.jpg --key my.key -o out --force"
+    veilcap(f"protect in/day2/a.jpg {ADDED} -o out")
+    PORTRAIT.save("in/day2/a.jpg", comment="edited")
+    assert veilcap(again)[2] == "" and is_hidden("out/day2/a.jpg", CORNERS[0])
+    PAIR.save("in/day2/a.jpg")
+    assert "its earlier corrections are no longer applied" in veilcap(again)[2]
+    monkeypatch.setenv("VEILCAP_CACHE", "empty")
+    assert "is not known here" in veilcap("protect in/a.jpg --key my.key -o out --force")[2]
+
+
+def test_whatever_is_uncovered_or_covered_again_is_named(veilcap, tree):
+    veilcap(f"protect in/a.png {ADDED} -o out")
+    Path("c.json").write_text(json.dumps({"file": "in/a.png", "drop": [CORNERS[0].place]}))
+    out = veilcap("protect in/a.png --key my.key -o out --regions c.json")[1]
+    assert f"left clear: the box at {CORNERS[0].as_flag}\n" in out
+    veilcap(f"protect in/a.jpg --key my.key --keep {FACE.as_flag} -o out")
+    assert "hidden again" in veilcap("protect in/a.jpg --key my.key -o out")[1]
+    assert "meets no box" in veilcap("protect in/a.jpg --key my.key --keep 0,0,5,5 -o out")[2]
+
+
+def test_a_box_that_still_lies_over_a_kept_face_is_named(veilcap, monkeypatch):
+    monkeypatch.setattr("veilcap.regions.detectors.find", lambda *_: [SURE, FALSE, APART])
+    PAIR.save("a.jpg")
+    out = veilcap(f"protect a.jpg --key my.key --keep {SURE.as_flag} -o out")[1]
+    assert f"{SURE.as_flag}, except under the boxes that stay: {FALSE.as_flag}\n" in out

@@ -207,3 +207,29 @@ def test_a_sender_cannot_make_reveal_write_a_script(veilcap):
     protect("run.bat", "my.key", "sent.jpg", boxes=[(2, 3, 9, 9)])
     assert veilcap("reveal sent.jpg --key my.key -o back")[0] == 0
     assert list(contents("back")) == ["run.bat.jpeg"]
+
+
+@pytest.mark.skipif(os.name == "nt", reason="links need a privilege")
+def test_two_links_to_one_photo_each_keep_their_output(veilcap):
+    Path("in/link.jpg").symlink_to("a.jpg")
+    for flags in ("", "", "--force"):
+        assert veilcap(f"protect in {BOX} -o out {flags}")[0] == 0
+        assert set(contents("out")) == {"a.jpg", "a-2.jpg", "link.jpg"}
+
+
+def test_a_run_into_a_folder_inside_the_output_is_another_run(veilcap):
+    veilcap(f"protect in/a.jpg {BOX} -o out/small --size 32")
+    assert veilcap(f"protect in/a.jpg {BOX} -o out")[0] == 0
+    assert set(contents("out")) == {"a.jpg", "small/a.jpg"}
+
+
+def test_a_protected_file_of_the_other_format_is_pointed_out(veilcap):
+    protect("in/a.jpg", "my.key", "out/a.png", boxes=[(2, 3, 9, 9)], cipher="aes")
+    assert "a.png: is from an earlier run" in veilcap(f"protect in/a.jpg {BOX} -o out")[2]
+
+
+def test_an_output_that_was_edited_is_not_skipped(veilcap):
+    veilcap(f"protect in/a.jpg {BOX} -o out")
+    content = Path("out/a.jpg").read_bytes()
+    Path("out/a.jpg").write_bytes(content[:2] + b"\xff\xfe\0\6note" + content[2:])
+    assert "has changed since" in veilcap(f"protect in/a.jpg {BOX} -o out")[2]

@@ -177,3 +177,30 @@ def test_a_page_that_is_not_ours_stays(veilcap):
     Path("page/index.html").write_text("mine")
     assert veilcap(PROTECT)[0] == 1
     assert contents("page") == {"index.html": b"mine"}
+
+
+@pytest.mark.parametrize(
+    "part",
+    [
+        "in/day2/pair.jpg -o out/day2",
+        "in/day2/pair.jpg -o out/day2/pair.jpg",
+        "in/pair.jpg -o out/pair.jpg",
+    ],
+)
+def test_a_run_into_part_of_an_output_uses_the_page_of_the_whole(veilcap, part):
+    veilcap("protect in -r --key my.key -o out --preview")
+    before = set(contents("out"))
+    veilcap(f"protect {part} --key my.key --box 0,0,9,9 --preview")
+    assert set(contents("out")) == before
+    assert Path("out-review/index.html").read_text("utf-8").count("<figure>") == 4
+
+
+def test_corrections_outlast_a_reload_before_the_run(veilcap, browser):
+    veilcap(PROTECT)
+    page = opened(browser)
+    drag(page, "in/pair.jpg", Box(10, 180, 60, 60))
+    save(page)
+    page.reload()
+    drag(page, "in/pair.jpg", Box(440, 10, 60, 60))
+    (entry,) = save(page)
+    assert len(entry["boxes"]) == 2

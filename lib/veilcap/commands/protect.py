@@ -151,10 +151,14 @@ def protect_command(
     keys = Keyring(key, to or (), _new_passphrase() if passphrase else None)
     places = places_to_keep(keep, len(files))
     given = given_corrections(list(files), box, regions)
-    page = None if preview is None else page_beside(output, preview, force)
 
-    earlier = history.places_of(files, output) if is_folder(output) else {}
-    destinations = plan(files, output, force, key, regions, suffix=options.suffix, earlier=earlier)
+    notes = history.notes_in(output)
+    whole_output = history.whole_output(output, notes)
+    page = None if preview is None else page_beside(whole_output, preview, force)
+    earlier = history.earlier_outputs(files, notes)
+    # A photo keeps the place of its earlier output, unless it has been renamed since.
+    fixed = {file: path for file, path in earlier.items() if notes[path].name == file.name}
+    destinations = plan(files, output, force, key, regions, suffix=options.suffix, earlier=fixed)
     if recursive and force:
         destinations = _sparing_originals(destinations, photos, output)
     call = Call(
@@ -165,7 +169,7 @@ def protect_command(
         keep=places,
         copy_rest=copy_rest,
         rewrite_all=force and not skip_existing,
-        output=output,
+        output=whole_output,
         page=page.path if page else None,
     )
     work = {}
@@ -181,7 +185,7 @@ def protect_command(
     if any(result.state != "without regions" for result in results.values()):
         print(_who_can_open(keys, key))
     if page:
-        write_page(page, outcomes, output)
+        write_page(page, outcomes, whole_output)
         print(f"Look before you send: {page.path}")
 
     states = ["protected", "copied" if copy_rest else "without regions"]
@@ -226,6 +230,8 @@ def _sparing_originals(
 
 def _what_is_clear(result: Result, search: Search) -> list[str]:
     lines = left_clear(result.corrections, result.found)
+    if result.is_hidden_again:
+        lines.append("hidden again: what an earlier run left clear, as this one does not ask so")
     has_face = any(box.kind == "face" for box in result.found)
     why = "no face found" if "faces" in search.kinds and not has_face else "no regions"
     if result.state == "without regions":

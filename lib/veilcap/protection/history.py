@@ -2,106 +2,148 @@
 
 A protected file cannot say so itself: its sender may have no key to it, and a digest of the
 original, in the open, would let anyone test guesses at the hidden regions. So the notes stay in the
-user's cache. Without them nothing is lost, and a file that is there is only replaced by `--force`.
+user's cache. Without them no photo is lost, and a file that is there is only replaced by `--force`.
 """
 
 import hashlib
 import json
 import os
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from veilcap.protection.envelope import Original
+from veilcap.protection.destinations import is_folder
 from veilcap.regions.boxes import Box, Size
 from veilcap.regions.corrections import Corrections
 from veilcap.support.errors import UsageError
 from veilcap.support.files import atomic, cache_dir
+
+TAIL_BYTES = 64  # a file ends in ciphertext, so these tell it from every other
 
 
 @dataclass(frozen=True)
 class Note:
     """What one protected file was made from."""
 
-    original: str  # the digest of its name and bytes
+    source: str  # the photo's absolute path
+    original: str  # the digest of its bytes
     modified: int | None
-    settings: str  # the digest of the recipients, the options and the search
     size: Size
     found: tuple[Box, ...]
     corrections: Corrections
+    settings: str  # the digest of the recipients, the options and the search
+    depth: int  # how far below the run's output the file lies: 0 if it is that output
+    protected: str = ""  # the digest of the file as it was written
+
+    @property
+    def name(self) -> str:
+        return Path(self.source).name
 
     @property
     def boxes(self) -> list[Box]:
         return self.corrections.applied(self.found)
 
+    @property
+    def recipe(self) -> tuple[object, ...]:
+        """All that decides what the file shows and gives back."""
+        return self.name, self.original, self.modified, self.settings, self.boxes
 
-def digest_of(original: Original) -> str:
-    return _digest(os.fsencode(original.name), original.content)
+
+def digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()
+
+
+def source_of(photo: Path) -> str:
+    """Its absolute path. Two links to one photo stay two, as each gets an output of its own."""
+    return str(photo.parent.resolve() / photo.name)
+
+
+def keep_note(protected: bytes, note: Note) -> None:
+    # A cache that cannot be written should not keep anyone from protecting a photo.
+    path = _note_file(protected[-TAIL_BYTES:])
+    with suppress(OSError, UsageError), atomic(path, sync=False, private=True) as stream:
+        stream.write(json.dumps(asdict(note)).encode())
 
 
 def note_on(protected: Path) -> Note | None:
-    """The note on a file, if it is there and is still as it was written."""
+    """The note on a file, wherever that file has moved since."""
     try:
-        fields = json.loads(_note_file(protected.read_bytes()).read_bytes())
-        return Note(
-            original=fields["original"],
-            modified=fields["modified"],
-            settings=fields["settings"],
-            size=tuple(fields["size"]),
-            found=_boxes(fields["found"]),
-            corrections=Corrections(
-                added=_boxes(fields["corrections"]["added"]),
-                dropped=_boxes(fields["corrections"]["dropped"]),
-            ),
+        with protected.open("rb") as stream:
+            stream.seek(-TAIL_BYTES, os.SEEK_END)
+            fields = json.loads(_note_file(stream.read()).read_bytes())
+        corrections = fields["corrections"]
+        fields["corrections"] = Corrections(
+            _boxes(corrections["added"]), _boxes(corrections["dropped"])
         )
+        fields["found"] = _boxes(fields["found"])
+        fields["size"] = tuple(fields["size"])
+        return Note(**fields)
     except (OSError, ValueError, KeyError, TypeError):
         return None
 
 
-def keep_note(protected: bytes, note: Note) -> None:
-    _keep(_note_file(protected), json.dumps(asdict(note)).encode())
+def notes_in(output: Path) -> dict[Path, Note]:
+    """The notes on what runs into this output, or into a folder around it, have left there."""
+    notes = {}
+    for file, depth in _files_in(output, 1) if is_folder(output) else [(output, 0)]:
+        note = note_on(file)
+        if note and depth <= note.depth:  # or it is of a run into a folder of its own in there
+            notes[file] = note
+    return notes
 
 
-def places_of(photos: Iterable[Path], output: Path) -> dict[Path, Path]:
-    """The files that earlier runs into this folder wrote for the photos, where they still are."""
-    places = {}
+def whole_output(output: Path, notes: Mapping[Path, Note]) -> Path:
+    """The folder that will be sent, which is larger if this output is part of an earlier run's."""
+    whole = output.resolve()
+    for file, note in notes.items():
+        folders = file.resolve().parents[: note.depth]
+        if folders and whole.is_relative_to(folders[-1]):
+            whole = folders[-1]
+    return whole
+
+
+def earlier_outputs(photos: Iterable[Path], notes: Mapping[Path, Note]) -> dict[Path, Path]:
+    """Each photo's file among the noted ones, even if the photo has been moved or renamed."""
+    by_source = {note.source: file for file, note in notes.items()}
+    orphans = defaultdict(list)  # the files whose photo is no longer where it was, by its digest
+    for file, note in notes.items():
+        if not os.path.lexists(note.source):
+            orphans[note.original].append(file)
+
+    earlier = {}
     for photo in photos:
-        with suppress(OSError):
-            place = output / os.fsdecode(_place_file(photo, output).read_bytes())
-            if place.is_file():
-                places[photo] = place
-    return places
+        if source_of(photo) in by_source:
+            earlier[photo] = by_source[source_of(photo)]
+        elif orphans and photo.is_file() and os.access(photo, os.R_OK):
+            candidates = orphans.get(digest(photo.read_bytes()))
+            if candidates:
+                # Copies of one photo are told apart by the names that their paths end in.
+                likenesses = [_likeness(photo, notes[file]) for file in candidates]
+                earlier[photo] = candidates.pop(likenesses.index(max(likenesses)))
+    return earlier
 
 
-def keep_place(photo: Path, output: Path, place: Path) -> None:
-    _keep(_place_file(photo, output), os.fsencode(place.relative_to(output)))
+def _likeness(photo: Path, note: Note) -> int:
+    backwards = [str(photo.absolute())[::-1], note.source[::-1]]
+    return len(os.path.commonprefix(backwards))  # noqa: RUF071 (letter by letter is meant)
 
 
-def _note_file(protected: bytes) -> Path:
-    """Named by the protected file's bytes, so that it is found wherever that file has moved."""
-    return cache_dir() / "protected" / f"{_digest(protected)}.json"
+def _files_in(folder: Path, depth: int) -> Iterator[tuple[Path, int]]:
+    if not os.access(folder, os.R_OK | os.X_OK) or not folder.is_dir():
+        return
+    for entry in sorted(folder.iterdir()):
+        if entry.suffix.lower() in (".jpg", ".jpeg", ".png") and entry.is_file():
+            yield entry, depth
+        elif not entry.name.startswith(".") and not entry.is_symlink():
+            yield from _files_in(entry, depth + 1)
 
 
-def _place_file(photo: Path, output: Path) -> Path:
-    paths = os.fsencode(photo.resolve()), os.fsencode(output.resolve())
-    return cache_dir() / "protected" / f"{_digest(*paths)}.place"
-
-
-def _keep(path: Path, content: bytes) -> None:
-    # A cache that cannot be written should not keep anyone from protecting a photo.
-    with suppress(OSError, UsageError), atomic(path, sync=False, private=True) as stream:
-        stream.write(content)
+def _note_file(tail: bytes) -> Path:
+    return cache_dir() / "protected" / f"{digest(tail)}.json"
 
 
 def _boxes(fields: list[dict[str, Any]]) -> tuple[Box, ...]:
     return tuple(Box(**box) for box in fields)
-
-
-def _digest(*parts: bytes) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        digest.update(len(part).to_bytes(8))
-        digest.update(part)
-    return digest.hexdigest()

@@ -45,8 +45,9 @@ def compressed(picture: Image.Image, room: int) -> bytes:
 def pasted(rgb: np.ndarray, sheet: np.ndarray, patches: Sequence[Box], shape: Size) -> np.ndarray:
     """The picture with each patch of the sheet in its place. `shape` is the grid of cells."""
     picture = Image.fromarray(rgb)
-    sheet_cells = sum(patch.w + GUTTER for patch in patches), max(patch.h for patch in patches)
-    pixels_per_cell = np.divide(sheet.shape[1::-1], sheet_cells)  # on the sheet, across and down
+    columns = sum(patch.w + GUTTER for patch in patches)
+    rows = max(patch.h for patch in patches)
+    pixels_per_cell = np.divide(sheet.shape[1::-1], (columns, rows))  # on the sheet
     padding = (_OVERHANG, _OVERHANG), (_OVERHANG, _OVERHANG), (0, 0)
     padded = Image.fromarray(np.pad(sheet, padding, "edge"))
 

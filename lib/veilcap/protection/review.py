@@ -42,6 +42,7 @@ class Result(NamedTuple):
     size: Size
     found: Sequence[Box]
     corrections: Corrections
+    is_hidden_again: bool = False  # what an earlier run had left clear
 
     @property
     def boxes(self) -> list[Box]:
@@ -83,7 +84,7 @@ def keep_picture(page: Path, file: Path, photo: Photo) -> Path:
     image.thumbnail((PICTURE_SIDE, PICTURE_SIDE))
     stream = io.BytesIO()
     image.save(stream, "JPEG", quality=80, icc_profile=photo.profile)
-    name = hashlib.sha256(os.fsencode(file.resolve())).hexdigest()[:32]
+    name = hashlib.sha256(os.fsencode(file.absolute())).hexdigest()[:32]
     path = page.parent / PICTURES / f"{name}.jpg"
     write_bytes(path, stream.getvalue(), private=True)
     return path
@@ -143,11 +144,11 @@ def _entry(file: Path, result: Result, folder: Path) -> Entry:
     state = result.state
     if state == "skipped":
         state = "protected" if result.boxes else "copied"
-    is_shown = file.suffix.lower() in _SHOWN_BY_BROWSERS
+    original = _link(file, folder) if file.suffix.lower() in _SHOWN_BY_BROWSERS else None
     return {
         "state": state,
         "picture": _link(result.picture, folder) if result.picture else None,
-        "original": _link(file, folder) if is_shown else None,
+        "original": original,
         "size": result.size,
         "boxes": boxes,
     }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from veilcap.photos import Photo
 from veilcap.regions import detectors
 from veilcap.regions.boxes import Box, union
-from veilcap.regions.corrections import Corrections, keeping_clear
+from veilcap.regions.corrections import SAME_BOX, Corrections, keeping_clear
 from veilcap.regions.given import BoxLike, as_boxes
 from veilcap.support.errors import UsageError, VeilcapWarning
 from veilcap.support.limits import Share
@@ -15,7 +15,8 @@ from veilcap.support.settings import check_settings
 
 Kinds = str | Iterable[str]  # "faces,text", or ["faces", "text"]
 NO_FACES = "none"
-COVERED = 0.9
+COVERED = 0.9  # the share of a box that lies in others, from which it adds nothing
+GRAZED = 0.1  # the share below which an overlap is not worth a mention
 
 
 @dataclass(frozen=True)
@@ -60,6 +61,9 @@ def with_kept(
         # A face that is clear already still counts, or the same place would next mean another.
         candidates = [box for box in found if box.kind == "face" or not corrections.drops(box)]
         kept = keeping_clear(place, [*given, *candidates])
+        if not kept and not corrections.drops(place):
+            message = f"{name}: --keep {place.as_flag} meets no box; `veilcap detect` lists them"
+            warnings.warn(message, VeilcapWarning, stacklevel=2)
         if set(kept.dropped) & set(given):
             message = f"{name}: --keep {place.as_flag} leaves all or part of a given box clear"
             warnings.warn(message, VeilcapWarning, stacklevel=2)
@@ -68,9 +72,17 @@ def with_kept(
 
 
 def left_clear(corrections: Corrections, found: Sequence[Box]) -> list[str]:
-    """In words, each box that was found and is not hidden."""
-    dropped = filter(corrections.drops, found)
-    return [f"left clear: the {box.kind} at {box.as_flag}" for box in dropped]
+    """In words, each box that is dropped, and the boxes that still lie over it."""
+    hidden = corrections.applied(found)
+    lines = []
+    for dropped in corrections.dropped:
+        kinds = [box.kind for box in found if box.iou(dropped) >= SAME_BOX]
+        line = f"left clear: the {kinds[0] if kinds else 'box'} at {dropped.as_flag}"
+        over = [box.as_flag for box in hidden if box.shared_area(dropped) >= GRAZED * dropped.area]
+        if over:
+            line += f", except under the boxes that stay: {' and '.join(over)}"
+        lines.append(line)
+    return lines
 
 
 def places_to_keep(keep: Iterable[BoxLike] | None, photos: int = 1) -> tuple[Box, ...]:

@@ -1,20 +1,19 @@
 """One photo of a `protect` command: bringing its output up to date with what the call asks for."""
 
-import hashlib
+import functools
 import warnings
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from veilcap.photos import Photo
 from veilcap.protection import history
-from veilcap.protection.destinations import Destination, is_folder
+from veilcap.protection.destinations import Destination
 from veilcap.protection.envelope import read_original
 from veilcap.protection.history import Note
 from veilcap.protection.keyring import Keyring
-from veilcap.protection.making import Options, make_protected, open_unprotected
+from veilcap.protection.making import Options, is_protected, make_protected, open_unprotected
 from veilcap.protection.review import Result, keep_picture
 from veilcap.protection.search import Search, with_kept
-from veilcap.regions.boxes import Box
+from veilcap.regions.boxes import Box, Size
 from veilcap.regions.corrections import Corrections
 from veilcap.support.errors import VeilcapError, VeilcapWarning
 
@@ -30,89 +29,115 @@ class Call:
     keep: tuple[Box, ...]
     copy_rest: bool
     rewrite_all: bool  # even the files that are up to date
-    output: Path
+    output: Path  # all that will be sent, as an absolute path
     page: Path | None
 
 
 def digest_of_settings(keys: Keyring, options: Options, search: Search) -> str:
     # With its format left out or named, a call writes the same file.
     settings = keys.fingerprint(), options.suffix, replace(options, format=None), search
-    return hashlib.sha256(repr(settings).encode()).hexdigest()
+    return history.digest(repr(settings).encode())
 
 
 def update(
     call: Call, file: Path, given: Corrections, destination: Destination, previous: Path
 ) -> Result:
-    """Write the photo's output, unless the one at `previous` is just what this call would write.
+    """Write, skip or withdraw the photo's output.
 
-    `previous` is the destination's path, or where an earlier run put the photo in another format.
+    `previous` is where an earlier run put it, which is usually the destination's path.
     """
+    opened = functools.cache(lambda: open_unprotected(file))  # a skipped photo is never decoded
     original = read_original(file)
-    digest = history.digest_of(original)
-    earlier = _earlier_note(previous, digest, call, destination)
+    digest = history.digest(original.content)
+    earlier = _earlier_note(previous, file, digest)
+    is_intact = earlier is not None and earlier.protected == history.digest(previous.read_bytes())
+
+    # May the file that is there be replaced?
+    if not destination.force:
+        _check_replaceable(previous, earlier, is_intact, digest, call.settings)
     if earlier and previous == destination.path:
-        destination = replace(destination, force=True)  # the same original, so nothing is lost
+        destination = replace(destination, force=True)
     destination.check()
 
-    photo = None
-    if earlier and earlier.settings == call.settings and not call.rewrite_all:
-        note = replace(earlier, modified=original.modified)
+    # What should it hide?
+    is_same_search = earlier and (earlier.original, earlier.settings) == (digest, call.settings)
+    if earlier and is_same_search and not call.rewrite_all:
+        size, found = earlier.size, earlier.found
     else:
-        photo = open_unprotected(file)
-        found = tuple(call.search.find(photo))
-        note = Note(digest, original.modified, call.settings, photo.size, found, Corrections())
-    corrections = _carried_over(earlier, is_corrected=bool(given or call.keep)).then(given)
-    note = replace(note, corrections=with_kept(corrections, call.keep, note.found, str(file)))
+        size = opened().size
+        found = tuple(call.search.find(opened()))
+    corrections = _carried_over(earlier, size, bool(given or call.keep), file).then(given)
+    corrections = with_kept(corrections, call.keep, found, str(file))
+    note = Note(
+        source=history.source_of(file),
+        original=digest,
+        modified=original.modified,
+        size=size,
+        found=found,
+        corrections=corrections,
+        settings=call.settings,
+        depth=len(destination.path.resolve().parts) - len(call.output.parts),
+    )
+    result = Result("skipped", destination.path, size, found, corrections)
+    if earlier and earlier.corrections.dropped and not (given or call.keep):
+        result = result._replace(is_hidden_again=True)
 
     if not note.boxes and not call.copy_rest:
         _withdraw(previous, earlier, call.rewrite_all)
-        picture = None
-        if call.page:
-            picture = keep_picture(call.page, file, photo or open_unprotected(file))
-        return Result("without regions", picture, note.size, note.found, note.corrections)
+        picture = keep_picture(call.page, file, opened()) if call.page else None
+        return result._replace(state="without regions", picture=picture)
 
-    if note == earlier and not call.rewrite_all:
-        state = "skipped"
-    else:
-        _write(call, file, photo or open_unprotected(file), note, destination)
-        if earlier and previous != destination.path:
-            previous.unlink()
-        state = "protected" if note.boxes else "copied"
-    return Result(state, destination.path, note.size, note.found, note.corrections)
+    is_current = earlier and earlier.recipe == note.recipe and previous == destination.path
+    if earlier and is_current and is_intact and not call.rewrite_all:
+        note = replace(note, protected=earlier.protected)
+        if note != earlier:  # as when the photo has moved
+            history.keep_note(previous.read_bytes(), note)
+        return result
+
+    content = make_protected(file, opened(), note.boxes, call.keys, call.options).content
+    _warn_of_strangers(destination.path)
+    # The note comes first, so that a run that is killed leaves no file of which nothing is known.
+    history.keep_note(content, replace(note, protected=history.digest(content)))
+    destination.write(content)
+    if earlier and not previous.samefile(destination.path):
+        previous.unlink()
+    return result._replace(state="protected" if note.boxes else "copied")
 
 
-def _earlier_note(previous: Path, digest: str, call: Call, destination: Destination) -> Note | None:
-    """The note on the file that is there, if it holds this original and may be replaced."""
+def _earlier_note(previous: Path, file: Path, digest: str) -> Note | None:
+    """The note on the file that is there, if that is of this photo or an earlier version of it."""
     note = history.note_on(previous)
-    if note is None:
-        return None
-    is_this_photo = note.original == digest
-    if not destination.force:
-        if not is_this_photo:
-            why = "holds another photo, or another version of this one"
-            raise VeilcapError(f"{previous}: already exists, and {why}; --force overwrites it")
-        if note.settings != call.settings:
-            why = "was made with other keys or settings"
-            raise VeilcapError(f"{previous}: already exists, and {why}; --force overwrites it")
-    return note if is_this_photo else None
+    if note and (note.original == digest or note.source == history.source_of(file)):
+        return note
+    return None
 
 
-def _carried_over(earlier: Note | None, is_corrected: bool) -> Corrections:
-    """Corrections add up. A call that has none for the photo hides all that it can, though."""
+def _check_replaceable(
+    previous: Path, earlier: Note | None, is_intact: bool, digest: str, settings: str
+) -> None:
+    """Without `--force` a file is replaced only by one that differs in its boxes, name or date."""
     if earlier is None:
+        why = "holds another photo" if history.note_on(previous) else ""
+    elif earlier.original != digest:
+        why = "holds another version of this photo"
+    elif earlier.settings != settings:
+        why = "was made with other keys or settings"
+    else:
+        why = "" if is_intact else "has changed since it was written"
+    if why:
+        raise VeilcapError(f"{previous}: already exists, and {why}; --force overwrites it")
+
+
+def _carried_over(earlier: Note | None, size: Size, is_corrected: bool, file: Path) -> Corrections:
+    """Corrections add up. A call that has none for the photo hides all that it can, though."""
+    if earlier is None or not earlier.corrections:
+        return Corrections()
+    if earlier.size != size:
+        _warn(f"{file}: its size has changed, so its earlier corrections are no longer applied")
         return Corrections()
     if is_corrected:
         return earlier.corrections
     return Corrections(added=earlier.corrections.added)
-
-
-def _write(call: Call, file: Path, photo: Photo, note: Note, destination: Destination) -> None:
-    content = make_protected(file, photo, note.boxes, call.keys, call.options).content
-    # The notes come first, so that a run that is killed leaves no file of which nothing is known.
-    history.keep_note(content, note)
-    if is_folder(call.output):
-        history.keep_place(file, call.output, destination.path)
-    destination.write(content)
 
 
 def _withdraw(previous: Path, earlier: Note | None, force: bool) -> None:
@@ -120,5 +145,19 @@ def _withdraw(previous: Path, earlier: Note | None, force: bool) -> None:
     if earlier and (earlier.boxes or force):
         previous.unlink()
     elif previous.exists():
-        message = f"{previous}: is from an earlier run, and this one would not have written it"
-        warnings.warn(message, VeilcapWarning, stacklevel=2)
+        _warn(f"{previous}: is from an earlier run, and this one would not have written it")
+
+
+def _warn_of_strangers(path: Path) -> None:
+    """Point out a protected file of this name, in either format, of which nothing is known."""
+    for other in dict.fromkeys([path, path.with_suffix(".png"), path.with_suffix(".jpg")]):
+        if not other.is_file() or history.note_on(other) or not is_protected(other):
+            continue
+        if other == path:
+            _warn(f"{path}: is replaced, and any box that was once added to it is not known here")
+        else:
+            _warn(f"{other}: is from an earlier run; if {path.name} has taken its place, delete it")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, VeilcapWarning, stacklevel=3)

@@ -133,7 +133,8 @@ def _check_strays(
         is_there = any(os.path.isfile(folder / name) for folder in folders)  # noqa: PTH113
         if in_memory or has_namesake or not is_there:
             raise VeilcapError(
-                f"the regions of {name!r} fit no photo that was given, and would stay clear"
+                f"the regions of {name!r} fit no photo that was given, and would stay clear; "
+                "correct that name, or remove its entry if the photo is gone"
             )
     message = (
         f"the regions file names {len(strays)} photo(s) that were not given, such as "

@@ -12,6 +12,35 @@ function markChanged() {
   document.getElementById("changes").value = `Not saved. Boxes left clear: ${dropped.length}.`;
 }
 
+// Until a run has changed a photo's boxes, the browser keeps its corrections over a reload.
+class Draft {
+  constructor(photo) {
+    this.photo = photo;
+    this.key = JSON.stringify([location.pathname, photo.file, photo.output]);
+    this.asWritten = JSON.stringify(photo.boxes);
+  }
+
+  restore() {
+    try {
+      const draft = JSON.parse(localStorage.getItem(this.key));
+      if (draft?.asWritten === this.asWritten) {
+        // It may have been saved and used, so removing a box has to be said in the next file.
+        this.photo.boxes = draft.boxes.map((box) => ({ ...box, isNew: false }));
+        markChanged();
+      } else {
+        localStorage.removeItem(this.key);
+      }
+    } catch {} // a browser may refuse storage to a local file
+  }
+
+  keep() {
+    const draft = { asWritten: this.asWritten, boxes: this.photo.boxes };
+    try {
+      localStorage.setItem(this.key, JSON.stringify(draft));
+    } catch {}
+  }
+}
+
 function look(box) {
   if (box.dropped) return "dropped";
   if (box.added) return "added";
@@ -39,9 +68,11 @@ class Editor {
     this.photo = photo;
     this.svg = figure.querySelector("svg");
     this.start = null; // the event that began a drag
-    this.draft = null; // the rectangle that follows the pointer
+    this.outline = null; // the rectangle that follows the pointer
     // A box that was dropped before and is brought back has to be named in the file.
     for (const box of photo.boxes) box.wasDropped = box.dropped;
+    this.draft = new Draft(photo);
+    this.draft.restore();
 
     this.svg.addEventListener("pointerdown", (event) => this.press(event));
     this.svg.addEventListener("pointermove", (event) => this.move(event));
@@ -65,8 +96,8 @@ class Editor {
 
   move(event) {
     if (!this.start || !this.isDrag(event)) return;
-    this.draft?.remove();
-    this.draft = this.svg.appendChild(rectangle(this.boxTo(event)));
+    this.outline?.remove();
+    this.outline = this.svg.appendChild(rectangle(this.boxTo(event)));
   }
 
   release(event) {
@@ -81,7 +112,7 @@ class Editor {
 
   endDrag() {
     this.start = null;
-    this.draft?.remove();
+    this.outline?.remove();
   }
 
   isDrag(event) {
@@ -120,8 +151,7 @@ class Editor {
   add(box) {
     if (box.w < 2 || box.h < 2) return;
     this.photo.boxes.push(box);
-    markChanged();
-    this.show();
+    this.changed();
   }
 
   toggle(box) {
@@ -131,6 +161,11 @@ class Editor {
     } else {
       box.dropped = !box.dropped;
     }
+    this.changed();
+  }
+
+  changed() {
+    this.draft.keep();
     markChanged();
     this.show();
   }
