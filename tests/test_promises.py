@@ -44,7 +44,14 @@ FOR_YOUR_OWN = {
     "studies.rows": ["Row.but", "Cell.but"],
     "studies.paper1": ["rows"],
     "studies.notebooks": ["start"],
-    "studies.lab": ["Lab.define", "Lab.row", "Lab.run", "Lab.run_one", "Lab.run_row"],
+    "studies.lab": [
+        "Lab.define",
+        "Lab.include",
+        "Lab.row",
+        "Lab.run",
+        "Lab.run_one",
+        "Lab.run_row",
+    ],
 }
 
 

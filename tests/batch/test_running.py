@@ -1,6 +1,7 @@
 """Notebooks in a batch: their parameters, `veilcap run`, and plain papermill."""
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -195,13 +196,6 @@ def test_the_course_is_planned_without_its_notebooks(content, tmp_path, monkeypa
         planned("05", rows="blokced", dry_run=True)
 
 
-def test_a_row_that_a_reader_added_to_the_course_is_found_by_its_name(tmp_path, monkeypatch):
-    monkeypatch.setattr(course, "ROOT", tmp_path)
-    (tmp_path / "notebooks").mkdir()
-    write_rows(course.find_notebook("05"), DEFINE_MINE)
-    assert veilcap.run("05", rows="mine", dry_run=True) == ["captioning/mine"]
-
-
 @pytest.mark.parametrize("name", ["11", "figures", "11_figures", "11_figures.ipynb"])
 def test_a_notebook_is_found_by_number_or_name(name):
     assert course.find_notebook(name).name == "11_figures.ipynb"
@@ -356,3 +350,15 @@ def test_the_course_is_every_notebook_that_is_committed():
 def test_every_public_name_is_there():
     for name in veilcap.__all__:
         assert getattr(veilcap, name).__name__ == name
+
+
+def test_named_rows_need_only_the_notebooks_that_take_rows(tmp_path, monkeypatch):
+    shutil.copytree(course.ROOT / "notebooks", tmp_path / "notebooks")
+    monkeypatch.setattr(course, "ROOT", tmp_path)
+    monkeypatch.setattr("veilcap.commands.run._run_batch", lambda _, paths, __: paths)
+    course.find_notebook("12").unlink()
+    write_rows(course.find_notebook("13"), DEFINE_MINE)
+
+    assert str(course.find_notebook("03")) in veilcap.run(rows="proposed")
+    with pytest.raises(UsageError, match="no row 'mine'"):
+        veilcap.run("13", rows="mine", dry_run=True)  # which executes no cell of the course

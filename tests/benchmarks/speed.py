@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from labelled import WIDER_FACE_FILE
-from pairs.attacking import attack_step, targeted_attack
+from pairs.attacking import attack_step, pointwise, targeted_attack
 from pairs.captioning import beam_search, caption
 from pairs.encrypting import drpe_batch
 from pairs.protecting import protect
@@ -43,6 +43,7 @@ PAIRS = {
     "training-step": Pair("a plain loop over timm's models", 1, training_step),
     "targeted-attack": Pair("the paper's 100 steps", 3, targeted_attack),
     "attack-step": Pair("the bare backbone, both ways", 1.2, attack_step, is_limit=True),
+    "pointwise": Pair("torch's own 1 × 1 convolutions", 1.1, pointwise),
     "reward": Pair("pycocoevalcap", 10, reward),
     "drpe-reused": Pair("two bare FFTs", 2, partial(drpe_batch, fresh=False), is_limit=True),
     "drpe-fresh": Pair("two bare FFTs", 2, partial(drpe_batch, fresh=True), is_limit=True),

@@ -4,8 +4,11 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 import pytest
+import torch
 
+from veilcap import UsageError
 from veilcap.studies import store
 from veilcap.studies.lab import Lab
 from veilcap.studies.records import FORMAT, read_record, write_record
@@ -79,3 +82,19 @@ def test_a_later_record_keeps_its_default(tmp_path, sign):
 def test_a_record_of_a_newer_format_is_refused_by_name(tmp_path):
     with pytest.raises(NewerFormat, match="needs a newer veilcap"):
         rewritten({"format": FORMAT + 1}, tmp_path)
+
+
+@pytest.mark.parametrize("measured", [{"accuracy": 1.0}, None, {"scores": 1.0}])
+def test_a_job_without_scores_leaves_no_record(scenes, tmp_path, monkeypatch, measured):
+    monkeypatch.setattr(Judged, "measure", lambda *_: measured)
+    lab = Lab(data_dir=scenes, runs_dir=tmp_path)
+    lab.define("judging", {"mine": Judged()}, live=["mine"])
+    with pytest.raises(UsageError, match="must return"):
+        lab.run()
+    assert list(lab.pending()) == ["judging/mine"]
+
+
+def test_numbers_of_numpy_and_torch_are_written_as_plain_ones(tmp_path):
+    scores = {"a": np.float32(0.5), "b": torch.tensor(2), "c": np.arange(2)}
+    record = rewritten({"format": 2, "scores": scores}, tmp_path)
+    assert record["scores"] == {"a": 0.5, "b": 2, "c": [0, 1]}

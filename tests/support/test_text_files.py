@@ -2,9 +2,9 @@ import pytest
 
 from veilcap.support.errors import VeilcapError
 from veilcap.support.progress import log
-from veilcap.support.text_files import read_table, read_text
+from veilcap.support.text_files import heading_key, read_text, split_table
 
-COLUMNS = {"file": ["file", "image name"], "caption": ["caption"], "split": ["split"]}
+COLUMNS = {"file": "file", "imagename": "file", "caption": "caption", "split": "split"}
 CLEAN = 'file,caption\ncafé.jpg,"=wet, ""cold"" dog"\nb.jpg,a cat\n'
 ROWS = [{"file": "café.jpg", "caption": '=wet, "cold" dog'}, {"file": "b.jpg", "caption": "a cat"}]
 SAVED = {
@@ -25,8 +25,18 @@ SAVED = {
 
 
 def read(tmp_path, content):
-    (tmp_path / "t.csv").write_bytes(content)
-    return read_table(tmp_path / "t.csv", COLUMNS, optional=["split"])
+    """Each row below the header, as its line and its cells by name."""
+
+    def names(cells):
+        keys = dict(enumerate(map(heading_key, cells)))
+        known = {place: COLUMNS[key] for place, key in keys.items() if key in COLUMNS}
+        return known if "caption" in known.values() else {}
+
+    path = tmp_path / "t.csv"
+    path.write_bytes(content)
+    (_, header), *body = split_table(path, read_text(path), names)
+    columns = names(header).items()
+    return [(line, {name: cells[at] for at, name in columns}) for line, cells in body]
 
 
 @pytest.mark.parametrize("form", SAVED)
@@ -79,7 +89,6 @@ def test_line_numbers_are_an_editors(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (b"file,words\na,b\n", "no header row"),
         (b"file,caption\na,wet, cold\n", "line 2: more cells"),
         (b'file,caption\na,"wet\nb,cold\n', "line 2: a quotation mark"),
         (b'file,caption\na,"wet\nb,"cold"\n', "line 2: a quotation mark"),
@@ -90,3 +99,7 @@ def test_line_numbers_are_an_editors(tmp_path):
 def test_a_doubtful_table_is_refused_with_its_cause(tmp_path, content, message):
     with pytest.raises(VeilcapError, match=rf"t\.csv.*{message}"):
         read(tmp_path, content)
+
+
+def test_a_table_without_a_header_has_no_rows():
+    assert split_table("t.csv", "a,b\n", lambda cells: ()) == []

@@ -55,18 +55,18 @@ def optimise(
 ) -> None:
     """Search until each photo is done, and leave its course and its result in its attempt."""
     rng = random.Random(0)
-    searches = [
+    states = [
         PhotoState(canvas, attempt, settings)
         for canvas, attempt in zip(canvases, attempts, strict=True)
     ]
-    _look_through_channels(victim, searches, settings, loss, rng)
+    _look_through_channels(victim, states, settings, loss, rng)
     for _ in track(range(settings.steps), "cloaking", settings.steps):
-        searches = [search for search in searches if not search.is_done]
-        if not searches:
+        states = [state for state in states if not state.is_done]
+        if not states:
             break
-        for search in searches:
-            search.step()
-        _look_through_channels(victim, searches, settings, loss, rng)
+        for state in states:
+            state.step()
+        _look_through_channels(victim, states, settings, loss, rng)
 
 
 @dataclass
@@ -173,7 +173,7 @@ class PhotoState:
 
 def _look_through_channels(
     victim: Victim,
-    searches: list[PhotoState],
+    states: list[PhotoState],
     settings: AttackSettings,
     loss: Loss,
     rng: random.Random,
@@ -186,48 +186,48 @@ def _look_through_channels(
             drawn.sort(key=lambda channel: channel.scale * channel.quality)
         channels = drawn + channels
 
-    holding = searches
+    holding = states
     for channel in channels:
         _look(victim, holding, channel, settings, loss)
-        holding = [search for search in holding if search.holds]
+        holding = [state for state in holding if state.holds]
         if not holding:
             break
-    for search in searches:
-        search.take_note()
+    for state in states:
+        state.take_note()
 
 
 def _look(
     victim: Victim,
-    searches: list[PhotoState],
+    states: list[PhotoState],
     channel: Channel,
     settings: AttackSettings,
     loss: Loss,
 ) -> None:
     """Decode each photo after the channel, and leave the look and its gradient in its search."""
-    perturbations = [search.perturbation.clone().requires_grad_() for search in searches]
+    perturbations = [state.perturbation.clone().requires_grad_() for state in states]
     images = [
-        search.canvas.seen(perturbation, search.saved, channel)
-        for search, perturbation in zip(searches, perturbations, strict=True)
+        state.canvas.seen(perturbation, state.saved, channel)
+        for state, perturbation in zip(states, perturbations, strict=True)
     ]
     memory = victim.encode(stacked(images))
 
-    goals = [search.attempt.goal for search in searches]
+    goals = [state.attempt.goal for state in states]
     beams = beams_after(channel, victim, settings)
     captions = _worst_captions(victim, memory.detach(), goals, beams)
     followed = [goal.script(victim) or tokens for goal, tokens in zip(goals, captions, strict=True)]
     all_scores = victim.score(memory, followed)
 
     total_loss = memory.new_zeros(())
-    for search, tokens, scores in zip(searches, captions, all_scores, strict=True):
-        search.look = _judge(victim, search, channel, tokens, scores, loss)
-        total_loss = total_loss + search.look.loss
-        search.look.loss = search.look.loss.detach()  # which frees the graph
+    for state, tokens, scores in zip(states, captions, all_scores, strict=True):
+        state.look = _judge(victim, state, channel, tokens, scores, loss)
+        total_loss = total_loss + state.look.loss
+        state.look.loss = state.look.loss.detach()  # which frees the graph
 
-    if channel != SAVED and all(search.holds for search in searches):
+    if channel != SAVED and all(state.holds for state in states):
         return  # the next channel gives the gradient
     gradients = torch.autograd.grad(total_loss, perturbations)
-    for search, gradient in zip(searches, gradients, strict=True):
-        search.gradient = gradient
+    for state, gradient in zip(states, gradients, strict=True):
+        state.gradient = gradient
 
 
 def _worst_captions(
@@ -248,25 +248,25 @@ def _worst_captions(
 
 def _judge(
     victim: Victim,
-    search: PhotoState,
+    state: PhotoState,
     channel: Channel,
     tokens: list[int],
     scores: Tensor,
     loss: Loss,
 ) -> Look:
     """Say how the caption `tokens` fared. `scores` (T, V) are those along which the loss runs."""
-    goal = search.attempt.goal
+    goal = state.attempt.goal
     caption = victim.text(tokens)
-    if goal.met(caption) and _needs_second_opinions(victim, channel, search.settings):
-        photo = search.canvas.shared(search.saved, channel)
-        opinions = victim.second_opinions(photo, beams_after(channel, victim, search.settings))
+    if goal.met(caption) and _needs_second_opinions(victim, channel, state.settings):
+        photo = state.canvas.shared(state.saved, channel)
+        opinions = victim.second_opinions(photo, beams_after(channel, victim, state.settings))
         misses = (opinion for opinion in opinions if not goal.met(opinion))
         caption = next(misses, caption)
 
     meets_goal = goal.met(caption)
     if not meets_goal:
         goal = goal.after(tokens, scores, victim)
-        search.attempt.goal = goal
+        state.attempt.goal = goal
     value = loss(scores, goal, victim)
 
     # Without a sentence to follow, the victim could meet the goal by saying nonsense, or nothing.

@@ -9,8 +9,7 @@ from veilcap.studies.lab import Lab, read_rows
 from veilcap.studies.records import Record, flat
 from veilcap.studies.rows import plain
 from veilcap.support import course
-from veilcap.support.code_cells import code_cells
-from veilcap.support.errors import VeilcapError
+from veilcap.support.code_cells import code_cells, declared
 from veilcap.support.progress import log
 
 # Settings that can change a row's time tenfold, so a record that differs in one is no guide.
@@ -20,28 +19,34 @@ _LENGTHS = ("training.epochs", "photos", "targets_each")
 
 
 def define_rows(notebooks: Sequence[Path], lab: Lab) -> None:
-    """Define the notebooks' rows in the lab, and refuse a name in `lab.rows` that is no row.
-
-    The catalogue has the rows of the course's notebooks. A reader's own notebook is read.
-    """
-    ours = [path for path in notebooks if course.is_ours(path)]
+    """The catalogue has the rows of the course's notebooks. A reader's own notebook is read."""
     for path in notebooks:
-        if path in ours:
+        if course.is_ours(path):
             for study, name in catalogue.rows_of_notebook(path.stem, lab.profile):
-                lab.include(study, [name])
+                lab.include(study, name)
         else:
             read_rows(path, lab)
 
-    # A cell without the `rows` tag may define a row too, but only its notebook can then run it.
+
+def takes_rows(notebook: Path) -> bool:
+    """A notebook of the course that runs no rows is not even opened."""
+    if course.is_ours(notebook) and notebook.stem not in catalogue.NOTEBOOK_ROWS:
+        return False
+    return "rows" in declared(notebook)
+
+
+def mentioned_rows(notebooks: Sequence[Path], names: Sequence[str]) -> list[str]:
+    """Those of the names, each a "row" or a "study/row", whose row a notebook's code mentions.
+
+    Any cell may define a row, which is then known only while its notebook is executed.
+    """
+    source = "\n".join(cell.source for path in notebooks for cell in code_cells(path))
     mentioned = []
-    for path in notebooks:
-        if path not in ours:
-            mentioned += _mentioned_rows(path, lab.rows)
-    try:
-        lab.check_rows(also=mentioned)
-    except VeilcapError:
-        _read_added_rows(ours, lab)
-        lab.check_rows(also=mentioned)
+    for name in names:
+        row = name.rpartition("/")[2]
+        if row and row in source:
+            mentioned.append(name)
+    return mentioned
 
 
 def dry_run(lab: Lab) -> list[str]:
@@ -90,26 +95,6 @@ def seconds_for(lab: Lab, names: Sequence[str]) -> dict[str, float]:
         if seconds is not None:
             estimated[name] = seconds
     return estimated
-
-
-def _mentioned_rows(notebook: Path, names: Sequence[str]) -> list[str]:
-    """Those of the names, each a "row" or a "study/row", whose row the notebook's code mentions."""
-    source = "\n".join(cell.source for cell in code_cells(notebook))
-    mentioned = []
-    for name in names:
-        row = name.rpartition("/")[2]
-        if row and row in source:
-            mentioned.append(name)
-    return mentioned
-
-
-def _read_added_rows(notebooks: Sequence[Path], lab: Lab) -> None:
-    """Define the rows that a reader may have added to the course's notebooks."""
-    for path in notebooks:
-        try:
-            read_rows(path, lab)
-        except VeilcapError as error:
-            log.warning("%s", error)
 
 
 def _scaled_seconds(settings: Record, timed: list[tuple[Record, float]]) -> float | None:

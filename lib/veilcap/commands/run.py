@@ -10,7 +10,6 @@ from typer import Argument, Option
 
 from veilcap.commands.flags import Device, Seed
 from veilcap.support import course
-from veilcap.support.code_cells import declared
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike, Paths, as_paths
 
@@ -74,6 +73,8 @@ def run(
         for sweep in sweeps:
             define_sweep(sweep, planned)
         planning.define_rows(paths, planned)
+        if any(modes):
+            planned.check_rows()
         if dry_run:
             return planning.dry_run(planned)
         if slurm:
@@ -81,9 +82,10 @@ def run(
         if rows_only:
             return [str(record) for record in planned.run()]
 
-    if wanted and not sweeps:
-        taking_rows = [path for path in paths if "rows" in declared(path)]
-        if not taking_rows:
+    if wanted:
+        taking_rows = [path for path in paths if planning.takes_rows(path)]
+        planned.check_rows(also=planning.mentioned_rows(taking_rows, wanted))
+        if not taking_rows and not sweeps:
             raise UsageError("rows were named, but none of the notebooks takes rows")
         if not named:
             paths = taking_rows
@@ -148,6 +150,8 @@ def run_command(
         print("\n".join(lines) or "None of the profile's rows is left to do.")
     elif slurm:
         print(f"Submit it with: bash {shlex.quote(lines[0])} [OPTIONS FOR SBATCH]")
+    elif not lines:
+        print("Nothing was run: in this profile, those notebooks run none of these rows.")
     else:
         print("Done. Written:", *lines, sep="\n  ")
 

@@ -89,7 +89,7 @@ def matching(profile: str, study: str, patterns: Iterable[str]) -> dict[str, Job
 def rows_of_notebook(stem: str, profile: str) -> list[Key]:
     """The study and name of each row that a course notebook, such as "03_training", runs.
 
-    `lab.include(study, [name])` adds one of them to a lab.
+    `lab.include(study, name)` adds one of them to a lab.
     """
     keys = []
     for study, patterns in NOTEBOOK_ROWS.get(stem, {}).items():

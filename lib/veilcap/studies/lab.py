@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Any, TypeVar
 
 from veilcap.data.sources import Sources, parts
 from veilcap.studies import catalogue, store
@@ -17,8 +17,9 @@ from veilcap.studies.study import PROFILES, Key, Study, check_profile
 from veilcap.support.code_cells import replay
 from veilcap.support.devices import pick_device
 from veilcap.support.errors import UsageError
+from veilcap.support.limits import SeedNumber
 from veilcap.support.progress import log
-from veilcap.support.settings import Range, check_value
+from veilcap.support.settings import check_value
 
 T = TypeVar("T")
 SomeJob = TypeVar("SomeJob", bound=Job)
@@ -45,7 +46,7 @@ class Lab:
 
     def __post_init__(self) -> None:
         check_profile(self.profile)
-        check_value("seed", self.seed, Annotated[int, Range(0, 2**32 - 1)])
+        check_value("seed", self.seed, SeedNumber)
         if self.data_dir is not None and not Path(self.data_dir).exists():
             raise UsageError(f"{self.data_dir}: no such data folder")
         pick_device(self.device)
@@ -92,7 +93,7 @@ class Lab:
         return dict(rows)
 
     def include(
-        self, study: str, names: Iterable[str] | None = None, live: bool = True
+        self, study: str, names: str | Iterable[str] | None = None, live: bool = True
     ) -> dict[str, Any]:
         """Add the course's rows of a study to those that `run` runs, and return them.
 
@@ -100,6 +101,8 @@ class Lab:
         lacks is passed over. For such a name the demo still returns the row of `cpu`, since it
         shows that profile's records. With `live=False`, the demo runs none of them.
         """
+        if isinstance(names, str):
+            names = [names]
         patterns = ["*"] if names is None else list(names)
         for pattern in patterns:
             if not any(catalogue.matching(each, study, [pattern]) for each in PROFILES):

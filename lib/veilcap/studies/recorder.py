@@ -130,5 +130,7 @@ class Recorder:
             measured = measure_cell(row, context, stem)
         else:
             raise UsageError(f"{study}/{name}: a {type(row).__name__} needs a method `measure`")
+        if not isinstance(measured, dict) or not isinstance(measured.get("scores"), dict):
+            raise UsageError(f'{study}/{name}: `measure` must return {{"scores": {{name: value}}}}')
         seconds = round(time.monotonic() - started, 1)
         return record | {"peak_megabytes": peak_megabytes(), "seconds": seconds} | measured

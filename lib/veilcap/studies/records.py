@@ -62,7 +62,16 @@ def flat(fields: Record, prefix: str = "") -> Record:
 
 
 def _compact(value: object) -> str:
-    return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"))
+    return json.dumps(
+        value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain_numbers
+    )
+
+
+def _plain_numbers(value: Any) -> Any:
+    """A job may return NumPy's or torch's."""
+    if not hasattr(value, "tolist"):
+        raise VeilcapError(f"a record holds numbers, text and lists, not a {type(value).__name__}")
+    return value.tolist()
 
 
 def _is_of_first_release(record: Record) -> bool:

@@ -41,7 +41,10 @@ def resolve(name: str) -> Any:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:
-        raise UsageError(f"could not find {name}: {error}") from error
+        advice = ""
+        if name.startswith("__main__:"):
+            advice = "; outside its notebook, as under --rows-only or --slurm, it needs a module"
+        raise UsageError(f"could not find {name}: {error}{advice}") from error
 
 
 def code_digest(name: str) -> str:

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 from itertools import islice
 from pathlib import Path
@@ -52,36 +52,6 @@ def heading_key(text: str) -> str:
     return re.sub(r"[\W_]", "", text.casefold())
 
 
-def read_table(
-    path: str | Path, columns: Mapping[str, Sequence[str]], optional: Collection[str] = ()
-) -> list[tuple[int, dict[str, str]]]:
-    """Each row below the header, as its line number and its trimmed cells by name.
-
-    `columns` maps each wanted name to the headings that may stand for it, the best first. Those
-    named in `optional` may be absent from the file, and are then absent from the rows. Blank rows
-    and other columns are left out.
-    """
-    required = [name for name in columns if name not in optional]
-
-    def used(cells: list[str]) -> Collection[int]:
-        places = _column_places(cells, columns)
-        is_header = all(name in places for name in required)
-        return places.values() if is_header else ()
-
-    rows = split_table(path, read_text(path), used)
-    if not rows:
-        wanted = [f"{name} ({', '.join(columns[name])})" for name in required]
-        raise VeilcapError(f"{path}: no header row with the columns {' and '.join(wanted)}")
-
-    (_, header), *body = rows
-    places = _column_places(header, columns)
-    table = []
-    for line, cells in body:
-        by_name = {name: cells[place].strip() for name, place in places.items()}
-        table.append((line, by_name))
-    return table
-
-
 def split_table(path: str | Path, text: str, used: Callable[[list[str]], Collection[int]]) -> Rows:
     """The header, and the rows below it padded to its length. Without a header, an empty list.
 
@@ -112,18 +82,6 @@ def _encoding_of(content: bytes) -> str:
         sample += _SOME_ENGLISH
     found = chardet.detect(sample, include_encodings=ENCODINGS.split(), max_bytes=len(sample))
     return found["encoding"] or "undefined"
-
-
-def _column_places(cells: Sequence[str], columns: Mapping[str, Sequence[str]]) -> dict[str, int]:
-    """Where each of the wanted columns stands, if these cells are the header."""
-    headings = [heading_key(cell) for cell in cells]
-    places = {}
-    for name, spellings in columns.items():
-        for spelling in (*spellings, name):
-            if heading_key(spelling) in headings:
-                places[name] = headings.index(heading_key(spelling))
-                break
-    return places
 
 
 def _rows(text: str, delimiter: str, strict: bool = False) -> Iterator[tuple[int, list[str]]]:

@@ -1,18 +1,22 @@
 """A whole targeted attack, and one step of it."""
 
+import copy
 import time
 from statistics import fmean
 
 import numpy as np
 import torch
 
-from pairs.timing import BATCH, Inputs, Result, timed
+from pairs.timing import BATCH, Inputs, Result, in_turns, timed
 from veilcap.attacks.goals import Say
 from veilcap.attacks.optimisers import attack
 from veilcap.attacks.settings import AttackSettings
 from veilcap.attacks.victims import OwnVictim
 from veilcap.evaluation.attacks import psnr
+from veilcap.models.backbones import Backbone
+from veilcap.models.convolutions import PointwiseConvolution
 from veilcap.models.encoder import to_pixels
+from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
 
 PSNR_SLACK = 3  # the decibels by which our cloaks may be worse than the paper's
@@ -76,3 +80,25 @@ def attack_step(inputs: Inputs) -> Result:
     images.requires_grad_()
     baseline = min(timed(both_ways).seconds for _ in range(3))
     return Result(ours, baseline, all_took_part, {"photos": BATCH})
+
+
+def pointwise(_: Inputs) -> Result:
+    """The large victims' backbone, both ways on one thread, as their attacks run it."""
+    ours = Backbone(ModelSettings(backbone="resnet50", weights="random", size=448)).eval()
+    plain = copy.deepcopy(ours)
+    for module in plain.modules():
+        if isinstance(module, PointwiseConvolution):
+            module.__class__ = torch.nn.Conv2d
+    image = torch.rand(1, 3, 448, 448, requires_grad=True)
+
+    def gradient(backbone: Backbone) -> torch.Tensor:
+        return torch.autograd.grad(backbone(image).mean(), image)[0]
+
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        fast, slow = in_turns(lambda: gradient(ours), lambda: gradient(plain), rounds=5)
+    finally:
+        torch.set_num_threads(threads)
+    similarity = torch.cosine_similarity(fast.value.flatten(), slow.value.flatten(), dim=0)
+    return Result(fast.seconds, slow.seconds, bool(similarity > 0.999), {"size": 448})
