@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Annotated, Any
 
 from veilcap.batch.settings_files import settings_file
+from veilcap.studies.given_weights import shipped_name
 from veilcap.studies.lab import Lab
 from veilcap.studies.rows import Cell, Job, Row
 from veilcap.studies.store import record_name, split_seed
@@ -97,8 +98,11 @@ def _row(settings: Mapping[str, Any], named: Mapping[str, Job]) -> Any:
     """The row that `base` names, changed by the other settings."""
     changes = dict(settings)
     base = _named_row("base", changes.pop("base", DEFAULT_BASE), named)
+    starts_shipped = False
     if isinstance(changes.get("start_from"), str):
-        changes["start_from"] = _named_row("start_from", changes["start_from"], named)
+        start = _named_row("start_from", changes["start_from"], named)
+        starts_shipped = isinstance(start, Row) and bool(shipped_name(start))
+        changes["start_from"] = start
     if isinstance(base, Cell):
         victim = named.get(changes.get("victim", ""))
         if isinstance(victim, Row):
@@ -107,7 +111,8 @@ def _row(settings: Mapping[str, Any], named: Mapping[str, Job]) -> Any:
         raise UsageError("a seed is not a setting: give --seed, or in a sweep a list of `seeds`")
 
     row = base.but(**changes)
-    if isinstance(row, Row) and "corpus" in changes:
+    # A shipped captioner is trained already, and stays as it is whatever this row's corpus.
+    if isinstance(row, Row) and "corpus" in changes and not starts_shipped:
         return _on_corpus(row, row.corpus)
     return row
 

@@ -84,6 +84,10 @@ def train_command(
     listed = [f"{name} {value:.1f}" for name, value in scores.items() if value is not None]
     echo(f"On the test split: {', '.join(listed)}")
 
+    if record["settings"]["test_only"]:
+        echo(f"Nothing was trained. The record is {output / 'record.json'}")
+        return
+
     model = str(output)
     if len(output.parts) == 1:
         model = f"./{model}"  # a bare name could be a shipped captioner's

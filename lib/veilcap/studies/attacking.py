@@ -24,11 +24,12 @@ from veilcap.evaluation.attacks import keyword_rate
 from veilcap.photos import Photo, read_photo
 from veilcap.studies.attack_readings import Trial, judge_attempt
 from veilcap.studies.captioning import RunContext, first_model
+from veilcap.studies.given_weights import shipped_victim
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Cell, Job
 from veilcap.studies.store import digest
 from veilcap.support.errors import UsageError, VeilcapError
-from veilcap.support.files import read_json, write_json
+from veilcap.support.files import PathLike, read_json, write_json
 from veilcap.support.plugins import resolve
 from veilcap.support.progress import log
 
@@ -50,7 +51,7 @@ def check_cell(cell: Cell, context: RunContext) -> None:
     for reader in cell.readers:
         load_victim(reader, "cpu")
 
-    if cell.trained:
+    if cell.trained and not shipped_victim(cell):
         untrained, _ = first_model(cell.trained, context, untrained=True)
         victim = load_victim(untrained, "cpu")
     else:
@@ -62,7 +63,9 @@ def check_cell(cell: Cell, context: RunContext) -> None:
 def measure_cell(cell: Cell, context: RunContext, name: str) -> Record:
     """Attack batch by batch, and judge each result by really decoding it, as a saved PNG."""
     readers = {reader: load_victim(reader, context.device) for reader in cell.readers}
-    checkpoint = context.trained(cell.trained, cell.victim) if cell.trained else cell.victim
+    checkpoint: PathLike = cell.victim
+    if cell.trained and not shipped_victim(cell):
+        checkpoint = context.trained(cell.trained, cell.victim)
     victim = load_victim(checkpoint, context.device)
     own_loss = resolve(cell.loss) if cell.loss else None
 

@@ -18,9 +18,8 @@ from veilcap.models.checkpoints import (
     WEIGHTS,
     build_captioner,
     load_captioner,
-    read_config,
-    shipped_names,
 )
+from veilcap.studies import given_weights
 from veilcap.studies.records import Record
 from veilcap.studies.rows import Job, Row, plain
 from veilcap.studies.starting_weights import inherit_weights, load_glove, vocabulary_for
@@ -56,13 +55,28 @@ class RunContext:
         if isinstance(row, Row) and row.glove != "none":
             glove = self.sources.glove()
             data["glove"] = {"name": glove.name, "bytes": glove.stat().st_size}
-        return {
+        identity = {
             "settings": plain(row),
             "seed": self.seed,
             "data": data,
             "revision": row.revision,
             "own_code": {name: code_digest(name) for name in row.own_code()},
         }
+        weights = given_weights.folder_digests(row)
+        for name, stood_for in given_weights.shipped_rows(row).items():
+            if self._would_give_other_weights(stood_for, name):
+                weights[name] = given_weights.digest_of(SHIPPED / name)
+        return identity | {"weights": weights} if weights else identity
+
+    def _would_give_other_weights(self, row: Row, shipped: str) -> bool:
+        """Whether training the row here would differ from what gave the shipped captioner."""
+        origin = given_weights.origin_of(shipped)
+        if origin["seed"] != self.seed:
+            return True
+        try:
+            return origin["data"] != self.sources.describe(row.corpus, row.regions)
+        except VeilcapError:  # without its corpus, the row cannot be trained here at all
+            return False
 
     def training_identity(self, row: Row) -> Record:
         """The identity with `trained_on`, a digest of the data without its test split.
@@ -100,14 +114,18 @@ class RunContext:
     def trained(self, row: Row, name: str) -> Path:
         """A checkpoint of the row: a shipped one that was trained just so, or else its own."""
         if row.test_only and row.start_from:
-            return self.trained(row.start_from, "start")
-        identity = self.identity(row)
-        for shipped in shipped_names():
-            if not mismatch(read_config(SHIPPED / shipped)["origin"], identity):
-                return SHIPPED / shipped
+            return self.starting_point(row.start_from)
+        shipped = given_weights.shipped_name(row)
+        if shipped and not mismatch(given_weights.origin_of(shipped), self.identity(row)):
+            return SHIPPED / shipped
         folder = self.checkpoint(row, name)
         train_row(row, replace(self, rerun=False), folder)
         return folder
+
+    def starting_point(self, row: Row) -> Path:
+        """The checkpoint of a `start_from`. A shipped captioner's row means the shipped weights."""
+        shipped = given_weights.shipped_name(row)
+        return SHIPPED / shipped if shipped else self.trained(row, "start")
 
 
 def measure_row(row: Row, context: RunContext, name: str, folder: Path | None = None) -> Record:
@@ -205,11 +223,11 @@ def first_model(row: Row, context: RunContext, untrained: bool = False) -> tuple
     `untrained` is for a quick check of the settings: it does not train the row's `start_from`.
     """
     earlier = None
-    if row.start_from and untrained:
+    if row.start_from and untrained and not given_weights.shipped_name(row.start_from):
         earlier, _ = first_model(row.start_from, context, untrained)
         earlier = earlier.cpu()
     elif row.start_from:
-        earlier = load_captioner(context.trained(row.start_from, "start"), "cpu")
+        earlier = load_captioner(context.starting_point(row.start_from), "cpu")
 
     examples = context.sources.corpus(row.corpus).train
     captions = [caption for example in examples for caption in example.captions]

@@ -51,6 +51,9 @@ class HeldOutSharing(Job):
     scale: float = 0.48  # the attack's sharings go down to 0.5
     quality: int = 68  # and to 70
 
+    def loaded_models(self) -> list[str]:
+        return [self.victim]
+
     def measure(self, context: RunContext) -> Record:
         victim = load_victim(self.victim, context.device)
         trials = islice(self._trials(victim, context), self.photos)

@@ -58,6 +58,10 @@ class Job:
             names += job.own_code()
         return names + [name for name in parts(self.corpus) if is_own(name)]
 
+    def loaded_models(self) -> list[str]:
+        """The captioners that the job loads by a name or from a folder."""
+        return []
+
     def but(self, **changes: Any) -> Self:
         """A copy with some settings changed.
 
@@ -185,6 +189,9 @@ class Cell(Job):
 
     def own_code(self) -> list[str]:
         return super().own_code() + [name for name in (self.loss, self.defence) if name]
+
+    def loaded_models(self) -> list[str]:
+        return [*self.readers] if self.trained else [self.victim, *self.readers]
 
     def but(self, **changes: Any) -> Self:
         """As `Job.but`. Another `victim` does not keep this one's weights."""

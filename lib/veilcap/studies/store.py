@@ -29,6 +29,7 @@ CAUSES = {
     "data": "other data",
     "revision": "another revision",
     "own_code": "other code",
+    "weights": "other weights",
 }
 NO_RECORD = "it has no record"
 _WITH_SEED = re.compile(r"(.*)-seed(\d+)")
@@ -71,7 +72,10 @@ def with_defaults(settings: Record, kind: type[Job] | None = None) -> Record:
 def variant(record: Record) -> str:
     """A digest that two runs share if they differ only in their seed, and so may be averaged."""
     settings = with_defaults(record["settings"])
-    return digest([settings, record["data"], record.get("revision"), record.get("own_code")])
+    run = [settings, record["data"], record.get("revision"), record.get("own_code")]
+    if "weights" in record:
+        run.append(record["weights"])
+    return digest(run)
 
 
 def mismatch(stored: Record, wanted: Record, kind: type[Job] | None = None) -> str:

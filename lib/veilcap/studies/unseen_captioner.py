@@ -74,6 +74,9 @@ class TransferCloak(Job):
     def __post_init__(self) -> None:
         check_settings(self)
 
+    def loaded_models(self) -> list[str]:
+        return [self.judge]
+
     def measure(self, context: RunContext) -> Record:
         judge = load_reader(self.judge, context.device)
         second_reader = load_reader(SECOND_READER, context.device)
