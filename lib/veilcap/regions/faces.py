@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from veilcap.regions.boxes import Box
-from veilcap.regions.sightings import Sighting, sight_faces
+from veilcap.regions.sightings import Sighting, sight_faces, usual_turn
 from veilcap.regions.yunet import run
 
 USUAL_SENSITIVITY = 0.5
@@ -13,7 +13,7 @@ USUAL_SENSITIVITY = 0.5
 # The score that a sighting needs, at the sensitivities 0, 0.5 and 1.
 IN_A_GROUP = (0.8, 0.2, 0.1)  # near a clear face that is as large and lies the same way
 ALONE = (0.8, 0.35, 0.15)
-TURNED_EXTRA = (0, 0.15, 0.2)  # asked on top, of a turned sighting that is in no group
+TURNED_EXTRA = (0, 0.15, 0.2)  # on top, if it lies neither upright nor as most faces do
 
 # A false box costs as much as it hides, so the score needed also rises with a sighting's size. It
 # reaches LARGE when the sighting's side is LARGE_SHARE of the photo's, or else LARGE_PIXELS: with
@@ -68,6 +68,7 @@ def _likely_faces(sightings: list[Sighting], photo_area: int, sensitivity: float
         return float(np.interp(sensitivity, (0, 0.5, 1), scores))
 
     clear_faces = [each for each in sightings if each.score >= CLEAR_SCORE]
+    expected_turns = {0, usual_turn(sightings)}
     large_side = min(LARGE_SHARE * math.sqrt(photo_area), chosen(LARGE_PIXELS))
     faces = []
     for sighting in sightings:
@@ -77,7 +78,7 @@ def _likely_faces(sightings: list[Sighting], photo_area: int, sensitivity: float
             needed = max(chosen(IN_A_GROUP), for_its_size)
         else:
             needed = max(chosen(ALONE), for_its_size)
-            if sighting.turns:
+            if sighting.turns not in expected_turns:
                 needed += chosen(TURNED_EXTRA)
         if sighting.score >= needed:
             faces.append(sighting)

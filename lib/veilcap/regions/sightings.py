@@ -26,7 +26,7 @@ TILE_OVERLAP = 64  # a larger face may be cut in two, and is then whole in a sma
 # spared them if its faces are all upright. Its half-size copy is still searched turned.
 SPARED_PIXELS = range(500_000, 2_000_000)
 
-ALTERED_SCALE = 0.75  # halfway to the next copy's size
+ALTERED_SCALE = 0.75  # between one copy's size and the next
 CLAHE_LIMIT = 3
 
 CLOSE_UP_SIDE = 64
@@ -82,9 +82,9 @@ def sight_faces(rgb: np.ndarray) -> list[Sighting]:
     if not is_spared:
         seen += _search(rgb, 0, _look, turns=[1, 2, 3])
 
-    usual_turn = _usual_turn(seen)
+    turn = usual_turn(_one_of_each(seen))
     for level, copy in enumerate(copies):
-        seen += _search(copy, level, _look_altered, turns=[usual_turn])
+        seen += _search(copy, level, _look_altered, turns=[turn])
 
     sightings = [_look_again(copies, each) for each in _one_of_each(seen)]
     return sorted(sightings, key=lambda each: -each.score)
@@ -99,9 +99,9 @@ def _pyramid(rgb: np.ndarray) -> list[np.ndarray]:
     return copies
 
 
-def _usual_turn(seen: list[Sighting]) -> int:
+def usual_turn(sightings: list[Sighting]) -> int:
     """The way in which most of the sure faces lie, or upright if there are none."""
-    turns = [each.turns for each in _one_of_each(seen) if each.score >= SURE_SCORE]
+    turns = [each.turns for each in sightings if each.score >= SURE_SCORE]
     return max(range(4), key=turns.count)
 
 
