@@ -177,9 +177,9 @@ def _run_yuface(bgr: np.ndarray) -> np.ndarray:
     faces = buffer[2:].reshape(-1, YUFACE_VALUES)[:count]
 
     # Each value was cut down to a whole number, so the middle of that step is the best estimate.
-    faces = faces + 0.5
-    percents = faces[:, 0]
-    return np.column_stack([faces[:, 1:5], percents / 100])
+    values = faces + 0.5
+    percents = values[:, 0]
+    return np.column_stack([values[:, 1:5], percents / 100])
 
 
 @functools.cache
