@@ -65,7 +65,7 @@ class RunContext:
         weights = given_weights.folder_digests(row)
         for name, stood_for in given_weights.shipped_rows(row).items():
             if self._would_give_other_weights(stood_for, name):
-                weights[name] = given_weights.digest_of(SHIPPED / name)
+                weights[name] = given_weights.shipped_digest(name)
         return identity | {"weights": weights} if weights else identity
 
     def _would_give_other_weights(self, row: Row, shipped: str) -> bool:
@@ -213,7 +213,7 @@ def train_row(row: Row, context: RunContext, folder: Path) -> Record:
         if processes.rank() == 0:
             write_json(folder / SUMMARY, summary)
             (folder / STATE).unlink()
-        processes.from_all(None)  # the other processes wait for those files
+        processes.wait_for_all()  # the other processes wait for those files
         return summary
 
 
@@ -272,13 +272,13 @@ def _claim_folder(folder: Path, identity: Record, rerun: bool) -> None:
     """Note whose folder this is. With `rerun`, a training that has ended is cleared away."""
     _check_folder(folder, identity)
     restart = rerun and (folder / SUMMARY).exists()
-    processes.from_all(None)  # every process has looked before one of them changes anything
+    processes.wait_for_all()  # every process has looked before one of them changes anything
     if processes.rank() == 0:
         if restart:
             for path in [folder / SUMMARY, *folder.glob("*.safetensors")]:
                 path.unlink()
         write_json(folder / NOTE, identity)
-    processes.from_all(None)
+    processes.wait_for_all()
 
 
 def _check_folder(folder: Path, identity: Record) -> None:

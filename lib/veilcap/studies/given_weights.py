@@ -17,6 +17,12 @@ def origin_of(name: str) -> Record:
 
 
 @functools.cache
+def shipped_digest(name: str) -> str:
+    """Shipped weights never change, so they are read once for all rows."""
+    return digest_of(SHIPPED / name)
+
+
+@functools.cache
 def shipped_name(row: Row) -> str | None:
     """The shipped captioner that was trained with just these settings, on whichever data."""
     wanted = {"settings": plain(row), "revision": row.revision}
