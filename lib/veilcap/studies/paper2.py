@@ -296,7 +296,7 @@ def _long_runs() -> dict[str, Row]:
     recipes = _authors_recipes()
     corpus = "coco-sample+flickr8k"
     att = recipes["att"].but(corpus=corpus, epochs=120, snapshots=[2, 10, 25, 50, 120])
-    ort = recipes["ort"].but(corpus=corpus, epochs=40, snapshots=[2, 5, 10, 20, 40])
+    ort = recipes["ort"].but(corpus=corpus, epochs=10, snapshots=[2, 5, 10])
     critical = att.but(**_CRITICAL_STAGE, start_from=att, epochs=5, snapshots=[5])
     return {"att": att, "att-scst": critical, "ort": ort}
 
