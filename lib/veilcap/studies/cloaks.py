@@ -53,8 +53,6 @@ def comparison_rows() -> dict[str, Cell]:
 
     large = against("ort-large", corpus="coco-sample", targets="human", readers=())
     cells["cloak-say-ort-large-human"] = large
-    # On dev photos, the misses were still gaining when their 200 steps ran out.
-    cells["cloak-say-ort-large-human-1000"] = large.but(steps=1000)
     return cells
 
 

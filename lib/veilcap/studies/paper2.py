@@ -134,15 +134,12 @@ def table6(profile: str) -> dict[str, Cell]:
 
 
 def large_attacks(profile: str) -> dict[str, Cell]:
-    """The paper's goals against the two large victims of `cpu`, on MSCOCO's photos."""
+    """Against the two large victims of `cpu`, rows for which the paper has a number on MSCOCO."""
     if profile == "paper":
         return {}
-    # A word can be hidden only where it is said, and none of the paper's four is said of 50
-    # photos. "sitting" is the commonest meaningful word, and even that is too rare for ort-large.
-    cells = _large_attacks_on("att-scst-large", "sitting", hidden="sitting")
-    cells |= _large_attacks_on("ort-large", "any", hidden="|".join(HIDDEN_WORDS))
-    unforced = cells["say-ort-large-human-alpha0"]
-    cells["say-ort-large-human-alpha0-forced"] = unforced.but(follow="target")
+    # Like the authors' code, the transformer's rows leave a sentence's end out of the loss.
+    cells = _large_attacks_on("att-scst-large", end_token=True)
+    cells |= _large_attacks_on("ort-large", end_token=False)
     return _for_profile(cells, profile)
 
 
@@ -166,7 +163,6 @@ def ladder() -> dict[str, SentencePlanting]:
     on_resnet50 = unpeaked.trained.but(backbone="resnet50", weights="original")
     large = SentencePlanting("coco-sample", size=448, photos=20)
     att_large = large.but(trained=trained["att-scst-large"])
-    ort_large = large.but(trained=trained["ort-large"])
     unattacked = {"steps": 1, "rate": 0.0}
     return {
         "ladder-att-scst": SentencePlanting(trained=trained["att-scst"]),
@@ -179,7 +175,6 @@ def ladder() -> dict[str, SentencePlanting]:
         "ladder-ort-unattacked": ort.but(**unattacked),
         "ladder-target-unattacked": likely_target.but(**unattacked),
         "ladder-att-scst-large-unattacked": att_large.but(**unattacked),
-        "ladder-ort-large-eased": ort_large.but(follow="target", alpha=0),
     }
 
 
@@ -265,15 +260,25 @@ def _small_victims() -> dict[str, Row]:
 
 
 def _large_victims() -> dict[str, Row]:
-    """The paper's two best, as near to its sizes as two cores allow, and with MSCOCO's words."""
-    shared = _wide_row().but(corpus="coco-sample+flickr8k", cell_dropout=0.75, average=0.995)
-    first_stage = {
-        "att": shared.but(captioner="att2in", by_channel=True, dropout=0.3, rate=2e-3),
-        "ort-likelihood": shared.but(geometric=True, tied=True, encoder_layers=1, rate=7e-4),
+    """The paper's two best, as near to its sizes as two cores allow, and with MSCOCO's words.
+
+    The transformer is the end of its steering curve. The LSTM has a short recipe of our own.
+    """
+    att = _wide_row().but(
+        corpus="coco-sample+flickr8k",
+        captioner="att2in",
+        by_channel=True,
+        cell_dropout=0.75,
+        dropout=0.3,
+        rate=2e-3,
+        average=0.995,
+    )
+    critical = _self_critical({"att": att}, {"att-scst": 1}, rate=1e-4, **_SHORT_STAGE)
+    return {
+        "att-large": att,
+        "att-scst-large": critical["att-scst"],
+        "ort-large": _long_runs()["ort"],
     }
-    epochs = {"att-scst": 1, "ort": 1}
-    stages = first_stage | _self_critical(first_stage, epochs, rate=1e-4, **_SHORT_STAGE)
-    return {f"{name}-large": row for name, row in stages.items()}
 
 
 def _authors_recipes() -> dict[str, Row]:
@@ -340,23 +345,18 @@ def _keyword_cells() -> dict[str, Cell]:
     return cells
 
 
-def _large_attacks_on(victim: str, label: str, hidden: str) -> dict[str, Cell]:
-    """Each goal with and without the penalty. `label` stands for `hidden` in a row's name."""
-    say = _on(victim, corpus="coco-sample")
-    add = say.but(goal="add")
-    hide = say.but(goal="hide", variant="alone")
-    scramble = say.but(goal="scramble")
+def _large_attacks_on(victim: str, end_token: bool) -> dict[str, Cell]:
+    """Table 1's four rows, Table 2's two, and one each of Tables 4 and 5."""
+    cell = _on(victim, corpus="coco-sample")
+    say = cell.but(end_token=end_token)
 
     cells = {}
     for targets, alpha in product(TARGETS, (1, 0)):
         cells[f"say-{victim}-{targets}-alpha{alpha}"] = say.but(targets=targets, alpha=alpha)
-    for suffix, alpha in {"": 1, "-alpha0": 0}.items():
-        cells[f"add-{victim}-cat{suffix}"] = add.but(keyword="cat", alpha=alpha)
-        cells[f"hide-{victim}-{label}-alone{suffix}"] = hide.but(keyword=hidden, alpha=alpha)
-        cells[f"scramble-{victim}-non-order{suffix}"] = scramble.but(alpha=alpha)
-    cells[f"add-{victim}-dog"] = add.but(keyword="dog")
-    for keyword in ("sitting", "man"):
-        cells[f"hide-{victim}-{keyword}-alone"] = hide.but(keyword=keyword)
+    for keyword in ("cat", "dog"):
+        cells[f"add-{victim}-{keyword}"] = cell.but(goal="add", keyword=keyword)
+    cells[f"scramble-{victim}-non-order"] = cell.but(goal="scramble")
+    cells[f"hide-{victim}-man-alone"] = cell.but(goal="hide", variant="alone", keyword="man")
     return cells
 
 
