@@ -45,6 +45,13 @@ def test_the_figure_has_each_measured_point_at_its_passes(measured):
     assert key == ["Att2in", "Att2in, then self-critical"]
 
 
+def test_the_axis_ends_near_the_last_measured_point(tmp_path):
+    photos = stored(tmp_path, steered("curve-ort-10", free=20, pixels=16, dev_cider=57))
+    figure = steering_figure(veilcap.results(tmp_path), photos, POINTS)
+    assert figure.axes[0].get_xlim() == (1, 15)
+    assert list(figure.axes[0].get_xticks()) == [1, 2, 5, 10]
+
+
 def test_the_table_says_which_points_have_no_record(measured):
     _, *lines = steering_table("Curves", *measured, POINTS).grid()
     by_name = dict(zip(POINTS, lines, strict=True))

@@ -14,7 +14,7 @@ from veilcap.studies.steering import Steerability
 from veilcap.support.style import GREY
 
 _ATTACKS = {"free.success": "Steered by free features", "success": "Steered by pixels"}
-_TICKS = (1, 3, 10, 30, 100, 300, 1000)
+_TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
 
 
 def passes(point: Steerability) -> int:
@@ -60,7 +60,7 @@ def steering_figure(
     of_quality.set(title="Quality of the captions", ylabel="CIDEr on dev")
     of_quality.set_ylim(0, 1.1 * max(found.dev_CIDEr, default=100))
     for axes in figure.axes:
-        _scale_passes(axes, max(map(passes, points.values())))
+        _scale_passes(axes, max(found.passes, default=100))
         if found.empty:
             axes.text(0.5, 0.5, NOT_MEASURED, transform=axes.transAxes, ha="center", color=GREY)
     add_key(figure)
