@@ -99,7 +99,13 @@ UNMEASURED = (
     "recipe/plain",
     "recipe/augmented*",
     "swap/swap-trained-*",
-    "steering/*",
+    "steering/curve-att-*",
+    "steering/trial-*",
+    "attacks/say-ort-large-model-alpha0",
+    "attacks/add-ort-large-dog",
+    "attacks/scramble-ort-large-non-order",
+    "attacks/hide-ort-large-man-alone",
+    "cloaks/cloak-say-ort-large-human",
 )
 
 

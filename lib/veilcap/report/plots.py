@@ -72,7 +72,7 @@ def plot_estimates(axes: Axes, ours: pd.Series, theirs: pd.Series | None = None)
             from_the_left = axes.get_yaxis_transform()
             axes.text(
                 0.02,
-                y,
+                y - 0.12,  # clear of the paper's diamond
                 NOT_MEASURED,
                 transform=from_the_left,
                 va="center",

@@ -85,7 +85,7 @@ def steering_table(
     note = (
         f"{source_note(photos[photos.row.isin(rows)])} Rates are in per cent of dev photos, with "
         "beam 3 and 95% intervals. Recall counts words at any position. The loss is the sentence's "
-        "negative log-likelihood."
+        "negative log-likelihood. CIDEr is on the dev photos of all the victim's corpora."
     )
     return Table(title, found, note)
 

@@ -262,7 +262,8 @@ def _small_victims() -> dict[str, Row]:
 def _large_victims() -> dict[str, Row]:
     """The paper's two best, as near to its sizes as two cores allow, and with MSCOCO's words.
 
-    The transformer is the end of its steering curve. The LSTM has a short recipe of our own.
+    The transformer is the end of its steering curve, so a longer curve needs new shipped weights.
+    The LSTM has a short recipe of our own.
     """
     att = _wide_row().but(
         corpus="coco-sample+flickr8k",
