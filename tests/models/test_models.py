@@ -21,6 +21,7 @@ from veilcap.models.checkpoints import (
 from veilcap.models.checks import check_captioner
 from veilcap.models.decoding import beam_search, describe, sample
 from veilcap.models.encoder import Encoder, to_image
+from veilcap.models.recurrent import AdditiveAttention
 from veilcap.models.resampling import resize
 from veilcap.models.settings import ModelSettings
 from veilcap.models.transformer import Transformer
@@ -203,6 +204,16 @@ def test_kept_cells_keep_their_geometry():
     assert torch.allclose(
         model.project(features), whole.take_along_dim(kept[..., None], 1), atol=1e-3
     )
+
+
+def test_additive_attention_weighs_each_cell_by_the_tanh_of_key_and_query():
+    torch.manual_seed(0)
+    attention = AdditiveAttention(12, 8)
+    hidden, memory = 3 * torch.randn(2, 4, 12), 3 * torch.randn(2, 9, 12)
+    keys = attention.key(memory)
+    pairs = keys[:, None] + attention.query(hidden)[:, :, None]
+    weights = attention.weigh(pairs.tanh())[..., 0].softmax(-1)
+    assert torch.allclose(attention(hidden, memory, keys), weights @ memory, atol=1e-5)
 
 
 def test_attention_maps_are_distributions_over_the_grid():

@@ -33,8 +33,10 @@ class AdditiveAttention(nn.Module):
         `keys` is `self.key(memory)`, which is the same for every word.
         """
         queries = self.query(hidden)  # (B, K, A)
-        pairs = keys[:, None] + queries[:, :, None]  # (B, K, N, A)
-        logits = self.weigh(pairs.tanh_())[..., 0]  # (B, K, N)
+        # tanh(x) is 2 · sigmoid(2x) - 1, and a CPU finds a sigmoid several times as fast.
+        # The 1 would take the same from every cell's logit, which the softmax does not notice.
+        doubled = torch.add(2 * queries[:, :, None], keys[:, None], alpha=2)  # (B, K, N, A)
+        logits = 2 * self.weigh(doubled.sigmoid_())[..., 0]  # (B, K, N)
         return logits.softmax(-1) @ memory
 
 
