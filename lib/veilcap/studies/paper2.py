@@ -188,15 +188,18 @@ def steering_curves() -> dict[str, Steerability]:
 
 
 def steering_trials() -> dict[str, Steerability]:
-    """What else moves it? Each trial changes one thing in the authors' recipe, on a small grid."""
+    """What else moves it? Each trial changes one thing in the authors' recipe, on a small grid.
+
+    The first three changes are parts of the short recipes by which our other victims are trained.
+    """
     trials = {}
-    for label, epochs in {"att": 30, "ort": 12}.items():
+    for label, epochs in {"att": 20, "ort": 12}.items():
         authors = _authors_recipes()[label].but(size=224, grid=7, epochs=epochs, snapshots=[epochs])
         critical = authors.but(**_CRITICAL_STAGE, start_from=authors, epochs=3, snapshots=[3])
         changed = {
             "authors": authors,
             "dropped-cells": authors.but(cell_dropout=0.75),
-            "standardised": authors.but(standardise=True),
+            "standardised": authors.but(standardise=True, by_channel=label == "att"),
             "averaged": authors.but(weight_decay=0.05, average=0.995),
             "self-critical": critical,
         }
