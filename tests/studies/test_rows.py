@@ -90,6 +90,13 @@ def test_another_victim_does_not_keep_the_first_ones_weights():
     assert cell.but(victim="sat").trained is None
 
 
+def test_another_method_takes_its_own_number_of_steps_unless_one_was_chosen():
+    assert Cell().but(method="paper").attack.steps == 100
+    assert Cell().but(attack={"method": "paper"}).but(method="margin").attack.steps == 200
+    assert Cell().but(method="paper", steps=200).but(alpha=0).attack.steps == 200
+    assert Cell().but(steps=30).but(method="paper").attack.steps == 30
+
+
 def test_a_fix_of_a_row_outdates_what_is_built_on_it():
     same = Row().but(captioner="sat")
     fixed = same.but(cell_dropout=0.5)

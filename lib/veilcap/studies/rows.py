@@ -12,7 +12,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self, TypeVar, Union, get_args, get_origin
 
-from veilcap.attacks.settings import AttackSettings
+from veilcap.attacks.settings import STEPS, AttackSettings
 from veilcap.data.sources import parts
 from veilcap.encryption.names import MIRRORED, check_cipher
 from veilcap.models.configs import shipped_names
@@ -230,6 +230,8 @@ def changed(settings: T, changes: Mapping[str, Any], suggestions: Iterable[str] 
             hint = f"; is {near[0]!r} meant?" if near else ""
             raise UsageError(f"there is no setting {name!r}{hint}")
         values[name] = _converted(settings, name, value)
+    if isinstance(settings, AttackSettings) and settings.steps == STEPS[settings.method]:
+        values.setdefault("steps", 0)  # so that another method takes its own number of steps
     return dataclasses.replace(settings, **values)  # type: ignore[type-var]
 
 
