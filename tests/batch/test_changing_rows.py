@@ -7,8 +7,9 @@ import yaml
 from command_line import command
 
 import veilcap
-from veilcap.batch.row_files import read_row
+from veilcap.batch.row_files import as_yaml, define_sweep, read_row
 from veilcap.batch.settings_files import as_assignments, assignments
+from veilcap.studies import catalogue
 from veilcap.studies.lab import Lab
 
 
@@ -61,6 +62,21 @@ def test_the_settings_that_are_shown_give_the_row_again():
     assert read_row(Path("row.yaml"), lab.rows_of("captioning")) == lab.row(
         "captioning", "tune-all"
     )
+
+
+@pytest.mark.parametrize("profile", ["demo", "cpu", "paper"])
+def test_the_shown_settings_of_every_row_run_as_a_file(profile):
+    rows = catalogue.rows(profile)
+    Path("all.yaml").write_text("\n".join(as_yaml(key, job, profile) for key, job in rows.items()))
+    lab = Lab(profile)
+    define_sweep(Path("all.yaml"), lab)
+    assert lab.defined == rows
+
+
+def test_the_shown_settings_of_a_changed_attack_run_as_a_file():
+    changed = shown("add-ort-dog", alpha=3)
+    Path("mine.yaml").write_text(yaml.safe_dump(changed))
+    assert shown("mine.yaml") == changed
 
 
 def test_testing_a_shipped_captioner_on_another_corpus_trains_nothing():

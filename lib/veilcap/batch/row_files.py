@@ -11,13 +11,14 @@ from typing import Annotated, Any
 import yaml
 
 from veilcap.batch.settings_files import settings_file
-from veilcap.studies import audit
+from veilcap.studies import audit, catalogue
 from veilcap.studies.fine_tuning import recipes
 from veilcap.studies.given_weights import shipped_name
 from veilcap.studies.lab import Lab
 from veilcap.studies.point_names import point_name
 from veilcap.studies.rows import Cell, Job, Row, plain
 from veilcap.studies.store import record_name, split_seed
+from veilcap.studies.study import Key
 from veilcap.support.errors import UsageError
 from veilcap.support.settings import Range, check_value
 
@@ -78,13 +79,25 @@ def with_settings(lab: Lab, settings: Mapping[str, Any]) -> Lab:
     return changed_lab
 
 
-def as_yaml(name: str, job: Job) -> str:
-    """All the settings of a row, under its name."""
-    return yaml.safe_dump({name: plain(job)}, sort_keys=False).rstrip()
+def as_yaml(key: Key, job: Job, profile: str) -> str:
+    """All the settings of a row, as an entry that `define_sweep` reads back.
+
+    Since none is left out, any of the course's rows of its kind can be the `base`.
+    """
+    study, name = key
+    of_study = catalogue.matching(profile, study, ["*"])
+    bases = [each for each, row in of_study.items() if type(row) is type(job)]
+    entry = plain(job)
+    if bases:
+        entry = {"base": name if name in bases else bases[0]} | entry
+    return yaml.safe_dump({f"{study}/{name}": entry}, sort_keys=False).rstrip()
 
 
 def _define_entry(name: str, entry: Mapping[str, Any], lab: Lab) -> None:
-    """Define a row for each point of the entry's grid and each of its seeds."""
+    """Define a row for each point of the entry's grid and each of its seeds.
+
+    They join the study of their `base`, which the name may have in front, as "study/name".
+    """
     settings = dict(entry)  # a copy, since YAML may share one mapping between entries
     grid = settings.pop("grid", {})
     seeds = settings.pop("seeds", [0])
@@ -103,7 +116,8 @@ def _define_entry(name: str, entry: Mapping[str, Any], lab: Lab) -> None:
             jobs = audit.whole_audit(label, changes, lab.profile)
         else:
             row = _row(changes, named)
-            jobs = {(study_of.get(_base_of(changes), "captioning"), label): row}
+            study = study_of.get(_base_of(changes), "captioning")
+            jobs = {(study, label.removeprefix(f"{study}/")): row}
 
         for (study, row_name), job in jobs.items():
             _check_is_free(row_name, job, named)

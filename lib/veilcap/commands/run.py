@@ -97,7 +97,7 @@ def run(
         if settings:
             lab = with_settings(lab, settings)
         if show_settings:
-            return [as_yaml("/".join(key), job) for key, job in lab.chosen().items()]
+            return [as_yaml(key, job, profile) for key, job in lab.chosen().items()]
         if not task and (slurm or wanted):
             planning.warn_of_missing_corpora(lab)
         if task:
