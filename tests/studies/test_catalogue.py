@@ -101,8 +101,6 @@ UNMEASURED = (
     "swap/swap-trained-*",
     "steering/curve-att-*",
     "steering/trial-*",
-    "attacks/say-ort-large-model-alpha0",
-    "attacks/add-ort-large-dog",
     "attacks/scramble-ort-large-non-order",
     "attacks/hide-ort-large-man-alone",
     "cloaks/cloak-say-ort-large-human",
