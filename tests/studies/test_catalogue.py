@@ -103,7 +103,6 @@ UNMEASURED = (
     "steering/trial-*",
     "attacks/scramble-ort-large-non-order",
     "attacks/hide-ort-large-man-alone",
-    "cloaks/cloak-say-ort-large-human",
 )
 
 
