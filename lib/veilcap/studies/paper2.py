@@ -190,7 +190,7 @@ def steering_curves() -> dict[str, Steerability]:
 def steering_trials() -> dict[str, Steerability]:
     """What else moves it? Each trial changes one thing in the authors' recipe, on a small grid.
 
-    The first three changes are parts of the short recipes by which our other victims are trained.
+    The first four changes are parts of the short recipes by which our other victims are trained.
     """
     trials = {}
     for label, epochs in {"att": 20, "ort": 12}.items():
@@ -201,6 +201,7 @@ def steering_trials() -> dict[str, Steerability]:
             "dropped-cells": authors.but(cell_dropout=0.75),
             "standardised": authors.but(standardise=True, by_channel=label == "att"),
             "averaged": authors.but(weight_decay=0.05, average=0.995),
+            "small-batches": authors.but(batch=16),  # four times the steps, in as many passes
             "self-critical": critical,
         }
         for change, row in changed.items():
