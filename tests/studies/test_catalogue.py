@@ -102,7 +102,6 @@ UNMEASURED = (
     "steering/curve-att-*",
     "steering/trial-*",
     "attacks/scramble-ort-large-non-order",
-    "attacks/hide-ort-large-man-alone",
 )
 
 
