@@ -101,7 +101,6 @@ UNMEASURED = (
     "swap/swap-trained-*",
     "steering/curve-att-*",
     "steering/trial-*",
-    "attacks/scramble-ort-large-non-order",
 )
 
 
