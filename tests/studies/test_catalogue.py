@@ -100,7 +100,9 @@ UNMEASURED = (
     "recipe/augmented*",
     "swap/swap-trained-*",
     "steering/curve-att-*",
-    "steering/trial-*",
+    "steering/trial-ort-*",
+    "steering/trial-att-standardised",
+    "steering/trial-att-averaged",
 )
 
 

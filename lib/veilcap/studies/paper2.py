@@ -289,8 +289,9 @@ def _large_victims() -> dict[str, Row]:
 def _authors_recipes() -> dict[str, Row]:
     """The paper's two best, trained by likelihood as the authors' toolkit does it.
 
-    No cell is dropped, no feature standardised, and no weight decayed or averaged. The transformer
-    is cut down to the 20 MB that a shipped model may take.
+    No cell is dropped, no feature standardised, and no weight decayed or averaged. But batches are
+    larger, the rate is constant, and the transformer is cut down to the 20 MB that a shipped model
+    may take.
     """
     shared = _wide_row().but(
         standardise=False, batch=64, rate=5e-4, schedule="constant", cpu_bfloat16=True
