@@ -94,6 +94,7 @@ def test_another_method_takes_its_own_number_of_steps_unless_one_was_chosen():
     assert Cell().but(method="paper").attack.steps == 100
     assert Cell().but(attack={"method": "paper"}).but(method="margin").attack.steps == 200
     assert Cell().but(method="paper", steps=200).but(alpha=0).attack.steps == 200
+    assert Cell().but(method="paper", attack={"steps": 200}).attack.steps == 200
     assert Cell().but(steps=30).but(method="paper").attack.steps == 30
 
 

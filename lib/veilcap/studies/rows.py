@@ -76,14 +76,16 @@ class Job:
         groups = [group for group in GROUPS if group in vars(self)]
         bare_names: list[str] = []
         for group in groups:
-            whole = changes.get(group, {})
-            if isinstance(whole, Mapping):
-                twice = whole.keys() & changes.keys()
-                if twice:
-                    raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {group}")
-            settings = _converted(self, group, whole)
+            settings = getattr(self, group)
+            nested = changes.get(group, {})
+            if not isinstance(nested, Mapping):  # the group is replaced as a whole
+                settings = _converted(self, group, nested)
+                nested = {}
+            twice = nested.keys() & changes.keys()
+            if twice:
+                raise UsageError(f"{min(twice)!r} stands twice: by itself, and under {group}")
             singly = {name: changes.pop(name) for name in vars(settings) if name in changes}
-            changes[group] = changed(settings, singly)
+            changes[group] = changed(settings, {**nested, **singly})
             bare_names += vars(settings)
         return changed(self, changes, bare_names)
 
