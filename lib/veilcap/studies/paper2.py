@@ -196,10 +196,11 @@ def steering_trials() -> dict[str, Steerability]:
     for label, epochs in {"att": 20, "ort": 12}.items():
         authors = _authors_recipes()[label].but(size=224, grid=7, epochs=epochs, snapshots=[epochs])
         critical = authors.but(**_CRITICAL_STAGE, start_from=authors, epochs=3, snapshots=[3])
+        is_lstm = label == "att"  # only an LSTM can standardise by channel
         changed = {
             "authors": authors,
             "dropped-cells": authors.but(cell_dropout=0.75),
-            "standardised": authors.but(standardise=True, by_channel=label == "att"),
+            "standardised": authors.but(standardise=True, by_channel=is_lstm),
             "averaged": authors.but(weight_decay=0.05, average=0.995),
             "small-batches": authors.but(batch=16),  # four times the steps, in as many passes
             "self-critical": critical,
@@ -383,12 +384,14 @@ def _for_profile(cells: Mapping[str, Cell], profile: str) -> dict[str, Cell]:
     full_size = {}
     for corpus in CORPORA:
         for name, cell in with_beam.items():
+            victim = f"{corpus}-{cell.victim}"
+            photos = 1000 if _is_printed(cell, corpus) else 100
             full_size[f"{corpus}-{name}"] = cell.but(
                 corpus=corpus,
-                victim=f"{corpus}-{cell.victim}",
-                trained=trained[f"{corpus}-{cell.victim}"],
+                victim=victim,
+                trained=trained[victim],
                 end_token=cell.goal != "say",
-                photos=1000 if _is_printed(cell, corpus) else 100,
+                photos=photos,
             )
     return full_size
 
