@@ -101,7 +101,7 @@ UNMEASURED = (
     "swap/swap-trained-*",
     "steering/curve-att-*",
     "steering/trial-ort-*",
-    "steering/trial-att-standardised",
+    "steering/trial-att-fast-words",
     "steering/trial-att-averaged",
 )
 

@@ -27,7 +27,9 @@ _FIRST_STAGE = {"fc-scst": "fc", "att-scst": "att", "ort": "ort-likelihood"}
 # The self-critical stage of `cpu`, which has only an epoch or two.
 _SHORT_STAGE = {"warmup": 20, "average": 0.98, "temperature": 0.5, "length_penalty": 1.0}
 # That of the study `steering`, at the rate of the authors' toolkit.
-_CRITICAL_STAGE = {"objective": "self-critical", "rate": 5e-5, "warmup": 0}
+_CRITICAL_STAGE = {"objective": "self-critical", "rate": 5e-5, "word_rate": 0.0, "warmup": 0}
+# Twelve times the rate of the other layers. It makes up for a training with far fewer steps.
+_WORD_RATE = 6e-3
 
 
 def studies(profile: str) -> list[Study]:
@@ -203,6 +205,7 @@ def steering_trials() -> dict[str, Steerability]:
             "standardised": authors.but(standardise=True, by_channel=is_lstm),
             "averaged": authors.but(weight_decay=0.05, average=0.995),
             "small-batches": authors.but(batch=16),  # four times the steps, in as many passes
+            "fast-words": authors.but(word_rate=_WORD_RATE),
             "self-critical": critical,
         }
         for change, row in changed.items():
@@ -304,12 +307,18 @@ def _authors_recipes() -> dict[str, Row]:
 
 
 def _long_runs() -> dict[str, Row]:
-    """Those two with MSCOCO's words. Like the authors' transformer, ours has no second stage."""
+    """Those two with MSCOCO's words. Like the authors' transformer, ours has no second stage.
+
+    By the authors' recipe the LSTM learns too slowly for two cores, so three settings hasten it.
+    """
     recipes = _authors_recipes()
     corpus = "coco-sample+flickr8k"
-    att = recipes["att"].but(corpus=corpus, epochs=120, snapshots=[2, 10, 25, 50, 120])
+    hastened = recipes["att"].but(
+        word_rate=_WORD_RATE, standardise=True, by_channel=True, dropout=0.3
+    )
+    att = hastened.but(corpus=corpus, epochs=15, snapshots=[2, 5, 10, 15])
     ort = recipes["ort"].but(corpus=corpus, epochs=10, snapshots=[2, 5, 10])
-    critical = att.but(**_CRITICAL_STAGE, start_from=att, epochs=5, snapshots=[5])
+    critical = att.but(**_CRITICAL_STAGE, start_from=att, epochs=1, snapshots=[1])
     return {"att": att, "att-scst": critical, "ort": ort}
 
 

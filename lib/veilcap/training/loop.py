@@ -278,12 +278,12 @@ def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None
 
 
 def _optimiser(model: Captioner, settings: TrainingSettings) -> torch.optim.Optimizer:
-    """AdamW. The backbone has a learning rate of its own, and biases and norms do not decay."""
+    """AdamW, with each parameter at its own learning rate. Biases and norms do not decay."""
     groups: dict[tuple[float, float], dict[str, Any]] = {}
     for name, weight in model.named_parameters():
         if not weight.requires_grad:
             continue
-        rate = settings.backbone_rate if name.startswith("encoder.") else settings.rate
+        rate = settings.rate_of(name)
         decay = settings.weight_decay if weight.ndim > 1 else 0.0
         if (rate, decay) not in groups:
             groups[rate, decay] = {"params": [], "peak": rate, "weight_decay": decay}

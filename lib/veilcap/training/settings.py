@@ -22,6 +22,9 @@ class TrainingSettings:
     micro_batch: NonNegative = 0
     rate: NonNegativeFloat = 1e-3
     backbone_rate: NonNegativeFloat = 1e-4
+    # The rate of the word embeddings and the output layer, or 0 for `rate`. A rare word is met in
+    # few steps, so in a short training its weights stay small unless those steps are long.
+    word_rate: NonNegativeFloat = 0.0
     frozen_epochs: NonNegative = 0  # the first epochs, in which only the decoder learns
     # The learning rate after the warm-up. "one-cycle" falls to zero by a cosine.
     schedule: Literal["one-cycle", "constant", "inverse-root"] = "one-cycle"
@@ -58,6 +61,15 @@ class TrainingSettings:
     def is_scored(self, epoch: int) -> bool:
         """Whether the model is scored on dev after this epoch, counted from 1."""
         return not self.snapshots or epoch in (*self.snapshots, self.epochs)
+
+    def rate_of(self, parameter: str) -> float:
+        """The learning rate of a captioner's parameter, by its name, such as "output.bias"."""
+        layer, _, _ = parameter.partition(".")
+        if layer == "encoder":
+            return self.backbone_rate
+        if layer in ("embedding", "output") and self.word_rate:
+            return self.word_rate
+        return self.rate
 
     def rate_factor(self, step: int, steps: int) -> float:
         """The share of the learning rate to use at this step of `steps`, counted from 0."""
