@@ -139,6 +139,19 @@ def test_the_checkpoint_is_the_best_epochs(scenes, small_row, tmp_path, monkeypa
     assert len(saved) == 2
 
 
+@pytest.mark.parametrize("captioner", ["transformer", "att2in"])
+def test_the_word_rate_moves_the_word_layers_and_no_other(scenes, small_row, tmp_path, captioner):
+    corpus = load_corpus(scenes)
+    row = small_row.but(captioner=captioner, epochs=1, rate=0.0, backbone_rate=0.0, word_rate=0.01)
+    model, images = prepared(row, corpus.train[:4], corpus_regions(corpus, "none"))
+    before = {name: weight.clone() for name, weight in model.named_parameters()}
+
+    loop.Trainer(model, images, row.training, tmp_path, 0).train_epoch(0)
+
+    moved = [name for name, weight in model.named_parameters() if not weight.equal(before[name])]
+    assert {name.partition(".")[0] for name in moved} == {"embedding", "output"}
+
+
 def test_two_processes_and_accumulation_match_one_process(scenes, small_row, tmp_path):
     row = small_row.but(
         batch=31, epochs=3, rate=1e-3, backbone_rate=1e-3
