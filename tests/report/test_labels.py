@@ -77,8 +77,3 @@ def test_rates_share_one_scale_and_sizes_start_at_zero():
         left, right = axes.get_xlim()
         assert left <= 0 and right >= 100 and re.search(r"\(%\)$", axes.get_xlabel())
     assert size.get_xlim()[0] <= 0 < 3 <= size.get_xlim()[1] < 10
-
-
-def test_a_rung_of_the_ladder_has_its_victims_colour():
-    assert colour("ladder-steps") == colour("ort")
-    assert colour("ladder-att-scst") == colour("att-scst") != colour("ort")

@@ -1,4 +1,4 @@
-"""The jobs beside paper 2's tables: the ladder, the losses' times, and an unseen captioner."""
+"""The jobs beside paper 2's tables: the losses' times, and an unseen captioner."""
 
 import pickle
 
@@ -7,16 +7,11 @@ import pytest
 import torch
 
 from veilcap.attacks.aims import Aim
-from veilcap.attacks.optimisers import attack
-from veilcap.attacks.victims import load_victim
 from veilcap.data.corpus import Example
-from veilcap.data.samples import sample
 from veilcap.data.sources import Sources
-from veilcap.photos import Photo
-from veilcap.studies import audit, cloaks, paper2, planting, unseen_captioner
+from veilcap.studies import audit, cloaks, paper2, unseen_captioner
 from veilcap.studies.captioning import RunContext
 from veilcap.studies.loss_timing import LossTiming
-from veilcap.studies.planting import SentencePlanting, attack_features
 from veilcap.studies.unseen_captioner import TransferCloak, aim_to_hide
 
 CPU = torch.device("cpu")
@@ -32,38 +27,6 @@ def test_the_softmax_takes_longer_over_more_words():
     few = LossTiming(words=50).measure(None)["scores"]
     many = LossTiming(words=20_000).measure(None)["scores"]
     assert many["softmax"] > 3 * few["softmax"]
-
-
-def test_planting_reads_a_trained_decoder_at_its_own_size_on_dev(
-    scenes, small_row, tmp_path, monkeypatch
-):
-    sizes = []
-
-    def watched(victim, photos, *rest):
-        sizes.append((victim.size, victim.captioner.settings.grid, len(photos[0].pixels)))
-        return attack(victim, photos, *rest)
-
-    monkeypatch.setattr(planting, "attack", watched)
-    context = RunContext(Sources(scenes), CPU, 0, tmp_path)
-    trained = small_row.but(geometric=True, min_count=1)
-    job = SentencePlanting("any", trained=trained, size=64, photos=3).but(steps=2)
-    drawn = job.measure(context)["photos"]
-    likeliest = job.but(choice=10).measure(context)["photos"]
-
-    assert sizes == [(64, 2, 64)] * 2
-    dev = {example.name for example in context.sources.corpus("any").dev}
-    assert {photo["file"] for photo in drawn} <= dev
-    eased = [a["surprise"] - b["surprise"] for a, b in zip(drawn, likeliest, strict=True)]
-    assert min(eased) >= 0
-    assert max(eased) > 0
-
-
-def test_free_features_make_ort_say_what_it_would_not():
-    victim = load_victim("ort", CPU)
-    photos = [Photo(sample("hopper").pixels)]
-    wanted = ["two children wait beside an old bridge"]
-    assert victim.read(photos) != wanted
-    assert attack_features(victim, photos, wanted) == wanted
 
 
 def test_a_subject_is_hidden_only_if_three_references_name_it():

@@ -30,7 +30,7 @@ _KINDS = {
     Kind("SAT", ORANGE): "sat",
     Kind("FC", PINK): "fc",
     Kind("Att2in", GREEN): "att",
-    Kind("ORT", BLUE): "ort ladder",  # a rung that names no victim is on ORT
+    Kind("ORT", BLUE): "ort",
     Kind("Default captioner", RED): "default",
     Kind("SigLIP captioner", WINE): "flickr8k-only",
 }

@@ -30,7 +30,6 @@ NOTEBOOK_ROWS = {
         "attacks": "*",
         "examples": "*",
         "losses": "*",
-        "ladder": "*",
         "steering": "*",
     },
     "08_cloaking": {

@@ -11,7 +11,6 @@ from typing import Any
 from veilcap.attacks.settings import AttackSettings
 from veilcap.studies import paper1
 from veilcap.studies.loss_timing import LossTiming
-from veilcap.studies.planting import SentencePlanting
 from veilcap.studies.rows import Cell, Row
 from veilcap.studies.steering import Steerability
 from veilcap.studies.study import Study, check_profile
@@ -42,7 +41,6 @@ def studies(profile: str) -> list[Study]:
     if profile == "cpu":
         found.append(Study("examples", examples()))
         found.append(Study("losses", losses()))
-        found.append(Study("ladder", ladder()))
         found.append(Study("steering", steering_curves() | steering_trials()))
     return found
 
@@ -154,30 +152,6 @@ def examples() -> dict[str, Cell]:
 def losses() -> dict[str, LossTiming]:
     """The time of the two keyword losses, for three sizes of vocabulary."""
     return {f"losses-{words}": LossTiming(words=words) for words in (2_500, 12_000, 50_000)}
-
-
-def ladder() -> dict[str, SentencePlanting]:
-    """What makes a person's sentence plantable? Each rung changes one thing about another."""
-    trained = victims("cpu")
-    ort = SentencePlanting(trained=trained["ort"])
-    likely_target = ort.but(choice=30)
-    unpeaked = SentencePlanting(trained=trained["ort-likelihood"])
-    on_resnet50 = unpeaked.trained.but(backbone="resnet50", weights="original")
-    large = SentencePlanting("coco-sample", size=448, photos=20)
-    att_large = large.but(trained=trained["att-scst-large"])
-    unattacked = {"steps": 1, "rate": 0.0}
-    return {
-        "ladder-att-scst": SentencePlanting(trained=trained["att-scst"]),
-        "ladder-ort": ort,
-        "ladder-steps": ort.but(steps=300),
-        "ladder-size": ort.but(size=448),
-        "ladder-target": likely_target,
-        "ladder-unpeaked": unpeaked,
-        "ladder-backbone": unpeaked.but(trained=on_resnet50),
-        "ladder-ort-unattacked": ort.but(**unattacked),
-        "ladder-target-unattacked": likely_target.but(**unattacked),
-        "ladder-att-scst-large-unattacked": att_large.but(**unattacked),
-    }
 
 
 def steering_curves() -> dict[str, Steerability]:
