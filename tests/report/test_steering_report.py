@@ -30,10 +30,9 @@ def measured(tmp_path):
     return veilcap.results(tmp_path), photos
 
 
-def test_a_second_stage_goes_on_counting_the_passes():
-    critical = POINTS[CRITICAL]
-    assert passes(POINTS[LATE]) == POINTS[LATE].epoch
-    assert passes(critical) == critical.trained.start_from.training.epochs + critical.epoch
+def test_later_stages_go_on_counting_the_passes():
+    stages = ["curve-att-15", "curve-att-longer-15", "curve-att-scst-1"]
+    assert [passes(POINTS[name]) for name in stages] == [15, 30, 31]
 
 
 def test_the_figure_has_each_measured_point_at_its_passes(measured):

@@ -281,7 +281,7 @@ def _authors_recipes() -> dict[str, Row]:
 
 
 def _long_runs() -> dict[str, Row]:
-    """Those two with MSCOCO's words. Like the authors' transformer, ours has no second stage.
+    """Those two with MSCOCO's words. Like the authors' transformer, ours is not self-critical.
 
     By the authors' recipe the LSTM learns too slowly for two cores, so three settings hasten it.
     """
@@ -291,9 +291,10 @@ def _long_runs() -> dict[str, Row]:
         word_rate=_WORD_RATE, standardise=True, by_channel=True, dropout=0.3
     )
     att = hastened.but(corpus=corpus, epochs=15, snapshots=[2, 5, 10, 15])
+    longer = att.but(start_from=att, snapshots=[15])
+    critical = att.but(**_CRITICAL_STAGE, start_from=longer, epochs=1, snapshots=[1])
     ort = recipes["ort"].but(corpus=corpus, epochs=10, snapshots=[2, 5, 10])
-    critical = att.but(**_CRITICAL_STAGE, start_from=att, epochs=1, snapshots=[1])
-    return {"att": att, "att-scst": critical, "ort": ort}
+    return {"att": att, "att-longer": longer, "att-scst": critical, "ort": ort}
 
 
 def _full_victims() -> dict[str, Row]:
