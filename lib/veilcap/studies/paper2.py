@@ -155,7 +155,7 @@ def losses() -> dict[str, LossTiming]:
 
 
 def steering_curves() -> dict[str, Steerability]:
-    """The steerability of victims that train as the authors' did, at each snapshot."""
+    """The steerability of a large LSTM and a large transformer, at each snapshot."""
     points = {}
     for label, row in _long_runs().items():
         for epoch in row.training.snapshots:
