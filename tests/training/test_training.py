@@ -152,6 +152,16 @@ def test_the_word_rate_moves_the_word_layers_and_no_other(scenes, small_row, tmp
     assert {name.partition(".")[0] for name in moved} == {"embedding", "output"}
 
 
+def test_a_word_rate_without_word_layers_is_refused(scenes, small_row, tmp_path):
+    corpus = load_corpus(scenes)
+    row = small_row.but(captioner="att2in", word_rate=0.01)
+    model, images = prepared(row, corpus.train[:4], corpus_regions(corpus, "none"))
+    del model.embedding, model.output
+
+    with pytest.raises(UsageError, match="named embedding and output, and Att2in has neither"):
+        loop.Trainer(model, images, row.training, tmp_path, 0)
+
+
 def test_two_processes_and_accumulation_match_one_process(scenes, small_row, tmp_path):
     row = small_row.but(
         batch=31, epochs=3, rate=1e-3, backbone_rate=1e-3

@@ -21,7 +21,7 @@ from veilcap.evaluation.captions import cider
 from veilcap.models.captioner import Captioner
 from veilcap.models.checkpoints import CONFIG, WEIGHTS, save_captioner
 from veilcap.support.devices import deterministic, has_bfloat16
-from veilcap.support.errors import VeilcapError
+from veilcap.support.errors import UsageError, VeilcapError
 from veilcap.support.progress import log, time_left, track
 from veilcap.training import processes
 from veilcap.training.averaging import WeightAverage
@@ -29,7 +29,7 @@ from veilcap.training.coverage import report_coverage
 from veilcap.training.inputs import Inputs, Plan, in_batches
 from veilcap.training.objectives import OBJECTIVES
 from veilcap.training.reading import caption_all
-from veilcap.training.settings import TrainingSettings
+from veilcap.training.settings import WORD_LAYERS, TrainingSettings
 from veilcap.training.state import Progress, load_state, save_state
 
 STATE = "state.safetensors"
@@ -279,6 +279,12 @@ def _autocast(device: torch.device, settings: TrainingSettings) -> Iterator[None
 
 def _optimiser(model: Captioner, settings: TrainingSettings) -> torch.optim.Optimizer:
     """AdamW, with each parameter at its own learning rate. Biases and norms do not decay."""
+    if settings.word_rate and not any(hasattr(model, layer) for layer in WORD_LAYERS):
+        raise UsageError(
+            f"word_rate is for layers named {' and '.join(WORD_LAYERS)}, "
+            f"and {type(model).__name__} has neither"
+        )
+
     groups: dict[tuple[float, float], dict[str, Any]] = {}
     for name, weight in model.named_parameters():
         if not weight.requires_grad:

@@ -9,6 +9,8 @@ from veilcap.support.errors import UsageError
 from veilcap.support.limits import BeamWidth, NonNegativeFloat, Share
 from veilcap.support.settings import Range, check_settings
 
+WORD_LAYERS = ("embedding", "output")  # a captioner's names for those that `word_rate` is for
+
 
 @dataclass(frozen=True)
 class TrainingSettings:
@@ -67,7 +69,7 @@ class TrainingSettings:
         layer, _, _ = parameter.partition(".")
         if layer == "encoder":
             return self.backbone_rate
-        if layer in ("embedding", "output") and self.word_rate:
+        if layer in WORD_LAYERS and self.word_rate:
             return self.word_rate
         return self.rate
 
