@@ -137,9 +137,7 @@ def large_attacks(profile: str) -> dict[str, Cell]:
     """Against the two large victims of `cpu`, rows for which the paper has a number on MSCOCO."""
     if profile == "paper":
         return {}
-    # Like the authors' code, the transformer's rows leave a sentence's end out of the loss.
-    cells = _large_attacks_on("att-scst-large", end_token=True)
-    cells |= _large_attacks_on("ort-large", end_token=False)
+    cells = _large_attacks_on("att-scst-large") | _large_attacks_on("ort-large")
     return _for_profile(cells, profile)
 
 
@@ -244,23 +242,13 @@ def _small_victims() -> dict[str, Row]:
 def _large_victims() -> dict[str, Row]:
     """The paper's two best, as near to its sizes as two cores allow, and with MSCOCO's words.
 
-    The transformer is the end of its steering curve, so a longer curve needs new shipped weights.
-    The LSTM has a short recipe of our own.
+    Each is the end of its steering curve, so a longer curve needs new shipped weights.
     """
-    att = _wide_row().but(
-        corpus="coco-sample+flickr8k",
-        captioner="att2in",
-        by_channel=True,
-        cell_dropout=0.75,
-        dropout=0.3,
-        rate=2e-3,
-        average=0.995,
-    )
-    critical = _self_critical({"att": att}, {"att-scst": 1}, rate=1e-4, **_SHORT_STAGE)
+    runs = _long_runs()
     return {
-        "att-large": att,
-        "att-scst-large": critical["att-scst"],
-        "ort-large": _long_runs()["ort"],
+        "att-large": runs["att-longer"],
+        "att-scst-large": runs["att-scst"],
+        "ort-large": runs["ort"],
     }
 
 
@@ -336,10 +324,10 @@ def _keyword_cells() -> dict[str, Cell]:
     return cells
 
 
-def _large_attacks_on(victim: str, end_token: bool) -> dict[str, Cell]:
+def _large_attacks_on(victim: str) -> dict[str, Cell]:
     """Table 1's four rows, Table 2's two, and one each of Tables 4 and 5."""
     cell = _on(victim, corpus="coco-sample")
-    say = cell.but(end_token=end_token)
+    say = cell.but(end_token=False)  # as in the authors' code
 
     cells = {}
     for targets, alpha in product(TARGETS, (1, 0)):
