@@ -99,8 +99,6 @@ UNMEASURED = (
     "recipe/plain",
     "recipe/augmented*",
     "swap/swap-trained-*",
-    "steering/curve-att-longer-15",
-    "steering/curve-att-scst-1",
     "steering/trial-ort-*",
     "steering/trial-att-fast-words",
     "steering/trial-att-averaged",
