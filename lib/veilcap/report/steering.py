@@ -47,7 +47,8 @@ def steering_figure(
     for (kind, objective), curve in found.groupby(["kind", "objective"]):
         look = {"color": kind.colour, "marker": "o", "label": kind.name}
         if objective == "self-critical":
-            look |= {"marker": "*", "ms": 11, "mfc": "white", "ls": "", "zorder": 3}
+            # Hollow, as it may stand right on the point that it starts from.
+            look |= {"marker": "*", "ms": 17, "mfc": "none", "ls": "", "clip_on": False}
             look["label"] = f"{kind.name}, then self-critical"
         for axes, measure in zip(of_attacks, _ATTACKS, strict=True):
             rates = pd.DataFrame(curve[measure].tolist())
