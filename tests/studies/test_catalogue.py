@@ -103,7 +103,6 @@ UNMEASURED = (
     "attacks/add-att-scst-large-*",
     "attacks/hide-att-scst-large-*",
     "attacks/scramble-att-scst-large-*",
-    "steering/trial-ort-*",
     "steering/trial-att-fast-words",
     "steering/trial-att-averaged",
 )

@@ -162,27 +162,24 @@ def steering_curves() -> dict[str, Steerability]:
 
 
 def steering_trials() -> dict[str, Steerability]:
-    """What else moves it? Each trial changes one thing in the authors' recipe, on a small grid.
+    """What else moves it? Each trial changes one thing in the authors' LSTM, on a small grid.
 
-    The first four changes are parts of the short recipes by which our other victims are trained.
+    The first four changes are parts of the short recipes by which our small victims are trained.
     """
+    authors = _authors_recipes()["att"].but(size=224, grid=7, epochs=20, snapshots=[20])
+    critical = authors.but(**_CRITICAL_STAGE, start_from=authors, epochs=3, snapshots=[3])
+    changed = {
+        "authors": authors,
+        "dropped-cells": authors.but(cell_dropout=0.75),
+        "standardised": authors.but(standardise=True, by_channel=True),
+        "averaged": authors.but(weight_decay=0.05, average=0.995),
+        "small-batches": authors.but(batch=16),  # four times the steps, in as many passes
+        "fast-words": authors.but(word_rate=_WORD_RATE),
+        "self-critical": critical,
+    }
     trials = {}
-    for label, epochs in {"att": 20, "ort": 12}.items():
-        authors = _authors_recipes()[label].but(size=224, grid=7, epochs=epochs, snapshots=[epochs])
-        critical = authors.but(**_CRITICAL_STAGE, start_from=authors, epochs=3, snapshots=[3])
-        is_lstm = label == "att"  # only an LSTM can standardise by channel
-        changed = {
-            "authors": authors,
-            "dropped-cells": authors.but(cell_dropout=0.75),
-            "standardised": authors.but(standardise=True, by_channel=is_lstm),
-            "averaged": authors.but(weight_decay=0.05, average=0.995),
-            "small-batches": authors.but(batch=16),  # four times the steps, in as many passes
-            "fast-words": authors.but(word_rate=_WORD_RATE),
-            "self-critical": critical,
-        }
-        for change, row in changed.items():
-            last = row.training.epochs
-            trials[f"trial-{label}-{change}"] = Steerability(trained=row, epoch=last)
+    for change, row in changed.items():
+        trials[f"trial-att-{change}"] = Steerability(trained=row, epoch=row.training.epochs)
     return trials
 
 
