@@ -41,8 +41,28 @@ def test_each_point_attacks_its_own_snapshot_on_dev(scenes, small_row, tmp_path)
     assert late["scores"]["readings"]["free"]["surprise"] < late["scores"]["surprise"]
     history = train_row(trained, context, context.checkpoint(trained, "steered"))["history"]
     assert early["scores"]["dev_CIDEr"] == history[0]["dev_CIDEr"]
-    with pytest.raises(UsageError, match="snapshots"):
-        job.but(epoch=2)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"epoch": 3}, r"epoch is 3, .* \[4, 8\]"),
+        ({"trained": {"epochs": 2}}, r"epoch is 4, .* \[2\]"),
+        ({"trained": {"snapshots": []}}, "keeps no snapshots"),
+    ],
+)
+def test_an_epoch_that_leaves_no_snapshot_is_refused(small_row, changes, message):
+    job = Steerability(trained=small_row.but(epochs=8, snapshots=[4]), epoch=4)
+    assert job.but(epoch=8).epoch == 8
+    with pytest.raises(UsageError, match=message):
+        job.but(**changes)
+
+
+def test_too_many_photos_are_refused_before_the_training(scenes, small_row, tmp_path):
+    job = Steerability("any", trained=small_row.but(snapshots=[1]), photos=5000)
+    with pytest.raises(UsageError, match="photos is 5000, but the dev split has only"):
+        job.measure(RunContext(Sources(scenes), CPU, 0, tmp_path))
+    assert not list(tmp_path.rglob(WEIGHTS))
 
 
 def test_free_features_make_ort_say_what_it_would_not():

@@ -47,20 +47,27 @@ class Steerability(Job):
     """
 
     trained: Row = field(default_factory=lambda: Row().but(snapshots=[1]))
-    epoch: Annotated[int, Range(1)] = 1  # one of the row's snapshots
+    epoch: Annotated[int, Range(1)] = 1  # one of the row's snapshots, or its last epoch
     attack: AttackSettings = field(default_factory=lambda: AttackSettings("paper", alpha=0.0))
     photos: Annotated[int, Range(1)] = 20
 
     def __post_init__(self) -> None:
         check_settings(self)
-        if self.epoch not in self.trained.training.snapshots:
-            raise UsageError(f"epoch {self.epoch} is not among the snapshots of the trained row")
+        training = self.trained.training
+        if not training.snapshots:
+            raise UsageError(f"the trained row keeps no snapshots: set them to [{self.epoch}]")
+        kept = [epoch for epoch in range(1, training.epochs + 1) if training.is_scored(epoch)]
+        if self.epoch not in kept:
+            raise UsageError(f"epoch is {self.epoch}, but the trained row's snapshots are {kept}")
 
     def measure(self, context: RunContext) -> Record:
+        dev = context.sources.corpus(self.corpus).dev
+        if self.photos > len(dev):
+            raise UsageError(f"photos is {self.photos}, but the dev split has only {len(dev)}")
+        chosen = Random(context.seed).sample(dev, self.photos)
+
         snapshot = self._snapshot(context)
         victim = OwnVictim(load_captioner(snapshot, context.device))
-        dev = context.sources.corpus(self.corpus).dev
-        chosen = Random(context.seed).sample(dev, self.photos)
 
         def attack_batch(batch: list[Example]) -> list[Record]:
             photos = [read_photo(example.path) for example in batch]
@@ -97,8 +104,8 @@ class Steerability(Job):
             features = victim.captioner.encoder(images.to(victim.device))
         moved = move_features(victim, features, sentences)
         with torch.no_grad():
-            before = surprises(victim, features, sentences).tolist()
-            after = surprises(victim, moved, sentences).tolist()
+            before = sentence_losses(victim, features, sentences).tolist()
+            after = sentence_losses(victim, moved, sentences).tolist()
             from_features = victim.generate(victim.captioner.project(moved), self.attack.beam)
 
         entries = []
@@ -120,7 +127,7 @@ def move_features(victim: OwnVictim, features: Tensor, sentences: Sequence[str])
     optimiser = torch.optim.Adam([moved], lr=0.1 * features.std().item())
     with deterministic(victim.device, victim.is_repeatable):
         for _ in range(FREE_STEPS):
-            loss = surprises(victim, moved, sentences).sum()
+            loss = sentence_losses(victim, moved, sentences).sum()
             (moved.grad,) = torch.autograd.grad(loss, moved)
             optimiser.step()
             moved.data.clamp_(min=lowest)
@@ -137,7 +144,7 @@ def _target(victim: Victim, example: Example, dev: Sequence[Example], seed: int)
     raise UsageError("the dev split has no caption that the victim can take as a target")
 
 
-def surprises(victim: OwnVictim, features: Tensor, sentences: Sequence[str]) -> Tensor:
+def sentence_losses(victim: OwnVictim, features: Tensor, sentences: Sequence[str]) -> Tensor:
     """The negative log-probability (B,) of each photo's sentence, with its end."""
     memory = victim.captioner.project(features)
     captions = [victim.tokenise(sentence) for sentence in sentences]
@@ -148,7 +155,7 @@ def surprises(victim: OwnVictim, features: Tensor, sentences: Sequence[str]) -> 
 
 
 def _compare(caption: str, sentence: str, surprise: float) -> Record:
-    _, recall = precision_recall(caption, sentence, True)
+    _, recall = precision_recall(caption, sentence, anywhere=True)
     return {
         "result": caption,
         "success": success(caption, sentence),
