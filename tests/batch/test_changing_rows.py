@@ -41,6 +41,7 @@ def test_a_changed_row_leaves_the_record_of_the_unchanged_one(scenes, monkeypatc
     ("row", "settings", "name"),
     [
         ("blocked-seed1", {"epochs": 2}, "captioning/blocked-epochs-2-seed1"),
+        ("blocked", {"trained": "all"}, "captioning/blocked-trained-all"),
         ("blocked", {"cipher": "black"}, "captioning/blocked"),
         ("blocked", {"views": ["clear", "grey"]}, "captioning/blocked-views-clear-grey"),
         ("blocked", {"corpus": "flickr8k[500]"}, "captioning/blocked-corpus-flickr8k-500"),
@@ -54,6 +55,24 @@ def test_a_changed_row_is_named_by_its_changes(row, settings, name):
 def test_a_dotted_name_reaches_into_the_victim():
     (cell,) = shown("say-ort-model-alpha1", **{"trained.training.epochs": 9}).values()
     assert cell["trained"]["training"]["epochs"] == 9
+
+
+def test_the_victim_takes_its_settings_by_their_bare_names():
+    (trial,) = shown("trial-att-authors", **{"trained.rate": 0.002}).values()
+    assert trial["trained"]["training"]["rate"] == 0.002
+    assert trial["attack"] == shown("trial-att-authors")["steering/trial-att-authors"]["attack"]
+
+
+def test_a_setting_of_the_victim_is_pointed_to_its_place():
+    with pytest.raises(veilcap.UsageError, match="'dropout' is a setting of the trained row"):
+        shown("trial-att-authors", dropout=0.3)
+
+
+def test_a_trained_row_may_be_given_by_its_name():
+    (point,) = shown("trial-att-authors", trained="ort-large", epoch=5).values()
+    assert point["trained"] == shown("curve-ort-5")["steering/curve-ort-5"]["trained"]
+    with pytest.raises(veilcap.UsageError, match="a row that trains no captioner"):
+        shown("trial-att-authors", trained="say-ort-model-alpha1")
 
 
 def test_the_settings_that_are_shown_give_the_row_again():

@@ -195,10 +195,15 @@ def _base_of(settings: Mapping[str, Any]) -> Any:
 
 
 def _changed(base: Job, settings: Mapping[str, Any], named: Mapping[str, Job]) -> Job:
-    """As `base.but`, but a `start_from` or a `victim` may be the name of a row."""
+    """As `base.but`, but `start_from`, `trained` and `victim` may each be the name of a row."""
     changes = dict(settings)
-    if isinstance(changes.get("start_from"), str):
-        changes["start_from"] = _named_row("start_from", changes["start_from"], named)
+    # In a `Row`, `trained` is no other row: it says which parts of the backbone learn.
+    setting = "start_from" if isinstance(base, Row) else "trained"
+    if setting in vars(base) and isinstance(changes.get(setting), str):
+        name = changes[setting]
+        changes[setting] = _named_row(setting, name, named)
+        if not isinstance(changes[setting], Row):
+            raise UsageError(f"{setting} is {name!r}, a row that trains no captioner")
     if isinstance(base, Row) and changes.get("test_only") and shipped_name(base):
         changes.setdefault("start_from", base)  # and not the stage that it was trained from
     if isinstance(base, Cell):

@@ -87,7 +87,18 @@ class Job:
             singly = {name: changes.pop(name) for name in vars(settings) if name in changes}
             changes[group] = changed(settings, {**nested, **singly})
             bare_names += vars(settings)
+        self._refuse_settings_of_trained(changes)
         return changed(self, changes, bare_names)
+
+    def _refuse_settings_of_trained(self, names: Iterable[str]) -> None:
+        """Say where a setting belongs that is not this job's, but its trained row's."""
+        trained = vars(self).get("trained")
+        if not isinstance(trained, Row):
+            return
+        of_trained = vars(trained) | vars(trained.model) | vars(trained.training)
+        for name in names:
+            if name in of_trained and name not in vars(self):
+                raise UsageError(f"{name!r} is a setting of the trained row: put it under trained")
 
     def _built_on(self) -> list["Job"]:
         return [value for value in vars(self).values() if isinstance(value, Job)]
@@ -261,12 +272,12 @@ def _converted(settings: Any, name: str, value: Any) -> Any:
     allowed = _allowed_types(annotation)
     current = getattr(settings, name)
 
-    if isinstance(value, Mapping) and dataclasses.is_dataclass(current):
-        value = changed(current, value)
-    elif isinstance(value, Mapping) and Row in allowed:
+    if isinstance(value, Mapping) and Row in allowed:
         # A row's `start_from` is usually that row itself, with a few changes.
-        base = settings if isinstance(settings, Row) else Row()
-        value = changed(base, value)
+        base = current or (settings if isinstance(settings, Row) else Row())
+        value = base.but(**value)
+    elif isinstance(value, Mapping) and dataclasses.is_dataclass(current):
+        value = changed(current, value)
     elif tuple in allowed:
         value = _frozen(value)
     elif isinstance(value, str) and str not in allowed and allowed & {int, float}:
