@@ -4,7 +4,7 @@ import pytest
 from made_up import steered, stored
 
 import veilcap
-from veilcap.report.steering import passes, steering_figure, steering_table
+from veilcap.report.steering import steering_figure, steering_table
 from veilcap.studies import paper2
 
 POINTS = paper2.steering_curves()
@@ -32,7 +32,8 @@ def measured(tmp_path):
 
 def test_later_stages_go_on_counting_the_passes():
     stages = ["curve-att-15", "curve-att-longer-15", "curve-att-scst-1"]
-    assert [passes(POINTS[name]) for name in stages] == [15, 30, 31]
+    passes = veilcap.results(study="steering").set_index("row").passes
+    assert passes[stages].tolist() == [15, 30, 31]
 
 
 def test_the_figure_has_each_measured_point_at_its_passes(measured):

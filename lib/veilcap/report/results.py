@@ -195,7 +195,8 @@ def _of_the_run(name: str, record: Record) -> Record:
 def _settings(settings: Record) -> Record:
     """Each setting under its own name, as `but` takes it."""
     columns: Record = {}
-    for name, value in store.with_defaults(settings).items():
+    settings = store.with_defaults(settings)
+    for name, value in settings.items():
         if name == "trained":  # a victim's row, whose settings are not the attack's
             continue
         if name == "start_from":  # likewise another row: say only whether there is one
@@ -206,7 +207,19 @@ def _settings(settings: Record) -> Record:
             columns |= _settings(value)
         else:
             columns |= flat(value)
+    if "epoch" in settings and "trained" in settings:  # a point of a steering curve
+        columns["passes"] = _passes(settings)
     return columns
+
+
+def _passes(settings: Record) -> int:
+    """How often a snapshot has seen the training photos, in all the stages of its training."""
+    count = settings["epoch"]
+    earlier = settings["trained"]["start_from"]
+    while earlier is not None:
+        count += earlier["training"]["epochs"]
+        earlier = earlier["start_from"]
+    return count
 
 
 def _scores(scores: Record, clear: Record | None = None) -> Record:

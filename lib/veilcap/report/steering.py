@@ -14,17 +14,7 @@ from veilcap.studies.steering import Steerability
 from veilcap.support.style import GREY
 
 _ATTACKS = {"free.success": "Steered by free features", "success": "Steered by pixels"}
-_TICKS = (1, 2, 5, 10, 20, 50, 100, 200, 500)
-
-
-def passes(point: Steerability) -> int:
-    """How often the snapshot has seen the training photos, in all the stages of its training."""
-    count = point.epoch
-    earlier = point.trained.start_from
-    while earlier is not None:
-        count += earlier.training.epochs
-        earlier = earlier.start_from
-    return count
+_TICKS = (1, 2, 5, 10, 30, 100, 300)
 
 
 def steering_figure(
@@ -36,8 +26,7 @@ def steering_figure(
     left out.
     """
     found = estimates(photos, points, list(_ATTACKS))
-    found["dev_CIDEr"] = _by_row(scores).dev_CIDEr
-    found["passes"] = [passes(point) for point in points.values()]
+    found = found.join(_by_row(scores)[["passes", "dev_CIDEr"]])
     found["objective"] = [point.trained.training.objective for point in points.values()]
     found["kind"] = [kind_of(name) for name in points]
     found = found.dropna().sort_values("passes")
@@ -94,7 +83,8 @@ def steering_table(
 def _by_row(scores: pd.DataFrame) -> pd.DataFrame:
     """Each row's lowest seed, as `estimates` takes it. Without records, the columns are empty."""
     first_seeds = scores.sort_values("seed").drop_duplicates("row").set_index("row")
-    return first_seeds.reindex(columns=["surprise", "free.surprise", "dev_CIDEr", "count"])
+    columns = ["passes", "surprise", "free.surprise", "dev_CIDEr", "count"]
+    return first_seeds.reindex(columns=columns)
 
 
 def _scale_passes(axes: Axes, most: int) -> None:
