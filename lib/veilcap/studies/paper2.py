@@ -162,10 +162,7 @@ def steering_curves() -> dict[str, Steerability]:
 
 
 def steering_trials() -> dict[str, Steerability]:
-    """What else moves it? Each trial changes one thing in the authors' LSTM, on a small grid.
-
-    The first four changes are parts of the short recipes by which our small victims are trained.
-    """
+    """What else moves it? Each trial changes one thing in the authors' LSTM, on a small grid."""
     authors = _authors_recipes()["att"].but(size=224, grid=7, epochs=20, snapshots=[20])
     critical = authors.but(**_CRITICAL_STAGE, start_from=authors, epochs=3, snapshots=[3])
     changed = {
@@ -253,8 +250,8 @@ def _authors_recipes() -> dict[str, Row]:
     """The paper's two best, trained by likelihood as the authors' toolkit does it.
 
     No cell is dropped, no feature standardised, and no weight decayed or averaged. But batches are
-    larger, the rate is constant, and the transformer is cut down to the 20 MB that a shipped model
-    may take.
+    larger, the rate is constant, the LSTM has no scheduled sampling, and the transformer is cut
+    down to the 20 MB that a shipped model may take.
     """
     shared = _wide_row().but(
         standardise=False, batch=64, rate=5e-4, schedule="constant", cpu_bfloat16=True
