@@ -1,7 +1,5 @@
 """The `veilcap` command. Each command stands beside the function it calls, as `NAME_command`."""
 
-import atexit
-import gc
 import io
 import sys
 from importlib import import_module
@@ -11,6 +9,7 @@ import typer
 
 from veilcap import COMMANDS
 from veilcap.support.errors import UsageError, VeilcapError
+from veilcap.support.garbage import collect_less_often
 from veilcap.support.progress import speak
 
 HELP = (
@@ -22,8 +21,7 @@ HELP = (
 def main() -> None:
     """Exit with 0 if all was done, 1 if an input or a goal failed, and 2 for a wrong call."""
     speak()
-    # With torch loaded, Python's last search for garbage takes half a second and frees nothing.
-    atexit.register(gc.freeze)
+    collect_less_often()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # as standard error does already
     words = sys.argv[1:]

@@ -15,6 +15,7 @@ from typing import Generic, NamedTuple, TypeVar
 from tqdm import tqdm
 
 from veilcap.support.errors import UsageError, VeilcapError, VeilcapWarning
+from veilcap.support.garbage import collect_less_often
 from veilcap.support.limits import JobCount
 from veilcap.support.progress import log, track
 from veilcap.support.settings import check_value
@@ -118,6 +119,7 @@ def _in_processes(work: Mapping[Path, Callable[[], T]], workers: int) -> Iterato
 def _start_worker() -> None:
     """One thread for each process. The parent alone answers Ctrl-C, and no worker outlives it."""
     os.environ.update(OMP_NUM_THREADS="1", OPENCV_FOR_THREADS_NUM="1")
+    collect_less_often()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_exit_with_parent, daemon=True).start()
 
