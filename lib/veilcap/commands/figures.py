@@ -179,14 +179,24 @@ def _records_by_profile(records: "PathLike | Lab | None") -> dict[str, Records]:
 
 
 def _sweeps_in(profile: str, records: Records) -> dict[str, "Sweep"]:
-    """The sweeps among the records, by the names of their exhibits."""
+    """The sweeps among the records, by the names of their exhibits. The course's rows are none."""
     from veilcap.report.exhibits import SWEEP_PREFIX
     from veilcap.report.results import results
     from veilcap.report.sweeps import sweeps
+    from veilcap.studies import catalogue
     from veilcap.studies.lab import Lab
 
-    scores = results(Lab(profile, shown=records))
+    of_the_course = catalogue.rows(profile)
+    own = {path: each for path, each in records.items() if _row_of(each) not in of_the_course}
+    if not own:
+        return {}
+    scores = results(Lab(profile, shown=own))
     return {SWEEP_PREFIX + sweep.name: sweep for sweep in sweeps(scores)}
+
+
+def _row_of(record: dict[str, Any]) -> tuple[str, str]:
+    """The record's study, and its row's name without the seed."""
+    return record["study"], record["row"].removesuffix(f"-seed{record['seed']}")
 
 
 @dataclass
@@ -215,12 +225,7 @@ class _Drawing:
             if not self.wanted or name in self.wanted:
                 self._write(exhibit_of_sweep(sweep), None)
 
-        others = {}
-        for path, record in records.items():
-            row = record["row"].removesuffix(f"-seed{record['seed']}")
-            if (record["study"], row) not in swept:
-                others[path] = record
-        return others
+        return {path: each for path, each in records.items() if _row_of(each) not in swept}
 
     def draw_notebooks(self, notebooks: list[Path], records: Records, jobs: int | None) -> Faults:
         """Write what the notebooks exhibit, in their order however many are drawn at a time."""

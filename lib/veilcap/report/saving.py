@@ -46,7 +46,8 @@ def write_files(contents: dict[str, bytes], stem: Path) -> list[Path]:
 def _png(figure: Figure, has_photos: bool) -> bytes:
     """To keep the file small, photos get fewer dots an inch, and a plot gets a palette."""
     drawn = io.BytesIO()
-    figure.savefig(drawn, format="png", dpi=120 if has_photos else None)
+    uncompressed = {"compress_level": 0}  # as it is read back at once
+    figure.savefig(drawn, format="png", dpi=120 if has_photos else None, pil_kwargs=uncompressed)
     picture = Image.open(drawn).convert("RGB")
     picture = picture.point(lambda level: round(level / 5) * 5)  # fewer levels compress better
     if not has_photos:
