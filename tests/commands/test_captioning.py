@@ -11,6 +11,7 @@ from PIL import Image
 import veilcap
 from veilcap.data.samples import sample
 from veilcap.models.encoder import photo_image, to_image
+from veilcap.photos.strips import STRIP_PIXELS
 from veilcap.protection.protected import open_photo
 from veilcap.regions.boxes import Box
 
@@ -79,7 +80,7 @@ def test_the_default_captioner_reads_any_size_and_shape_alike():
 
 
 def test_drpes_planes_are_shrunk_in_strips_as_they_would_be_whole():
-    pixels = np.array(Image.fromarray(sample("cat").pixels).resize((90, 1300)))
+    pixels = np.array(Image.fromarray(sample("cat").pixels).resize((STRIP_PIXELS // 512, 1300)))
     boxes = [Box(5, 500, 40, 600), Box(20, 400, 50, 112), Box(0, 1299, 9, 1)]
     photo = veilcap.protect(pixels, veilcap.keygen(), boxes=boxes, cipher="drpe")
     whole = np.concatenate([to_image(picture, 64) for picture in photo.real_and_imaginary()])

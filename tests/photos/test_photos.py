@@ -209,3 +209,9 @@ def test_floats_and_wide_integers_are_read_on_their_scale(tmp_path, kind, white)
 def test_values_on_no_known_scale_are_refused(values):
     with pytest.raises(VeilcapError, match="on no known scale"):
         read_photo(Image.fromarray(np.array([values], np.float32)))
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 3), (1300, 700, 3), (1300, 700, 4), (3, 300_000, 3)])
+def test_a_photo_that_is_copied_in_strips_arrives_whole(shape):
+    pixels = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    assert np.array_equal(read_photo(Image.fromarray(pixels)).pixels, pixels)

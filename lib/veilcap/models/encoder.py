@@ -11,8 +11,7 @@ from veilcap.models.backbones import Backbone
 from veilcap.models.resampling import pool, resize
 from veilcap.models.settings import ModelSettings
 from veilcap.photos import Photo
-
-STRIP = 512  # the rows of a photo that are held as floats at a time
+from veilcap.photos.strips import strips
 
 
 class Encoder(nn.Module):
@@ -80,31 +79,30 @@ class Encoder(nn.Module):
 
 def to_image(pixels: np.ndarray, size: int) -> Tensor:
     """Pixels (H, W, C), uint8 or floats in [0, 1], as an encoder's image (C, size, size)."""
-    tops = range(0, len(pixels), STRIP)
-    strips = (pixels[top : top + STRIP] for top in tops)
-    return _from_strips(strips, size)
+    parts = (pixels[rows] for rows in strips(*pixels.shape[:2]))
+    return _from_strips(parts, size)
 
 
 def photo_image(photo: Photo, size: int) -> Tensor:
     """Any photo as an encoder's image: six channels if it holds DRPE's planes, and else three."""
     if not photo.is_complex:
         return to_image(photo.rgb, size)
-    tops = range(0, len(photo.pixels), STRIP)
-    strips = (np.dstack(photo.real_and_imaginary(top, top + STRIP)) for top in tops)
-    return _from_strips(strips, size)
+    width, height = photo.size
+    planes = (photo.real_and_imaginary(rows.start, rows.stop) for rows in strips(height, width))
+    return _from_strips(map(np.dstack, planes), size)
 
 
-def _from_strips(strips: Iterable[np.ndarray], size: int) -> Tensor:
+def _from_strips(parts: Iterable[np.ndarray], size: int) -> Tensor:
     """Resize each strip's width, and then the height of all, which equals resizing at once.
 
     So a large photo is never held whole as floats.
     """
     narrowed = []
-    for pixels in strips:
+    for pixels in parts:
         strip = torch.from_numpy(pixels.astype(np.float32))  # (rows, W, C)
         strip = strip.permute(2, 0, 1)[None]  # (1, C, rows, W)
         if pixels.dtype == np.uint8:
-            strip = strip / 255
+            strip /= 255
         narrowed.append(resize(strip, len(pixels), size))
     image = torch.cat(narrowed, 2)  # (1, C, H, size)
     return resize(image, size, size)[0]

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 from PIL import Image
 
+from veilcap.photos.strips import pixels_of
 from veilcap.support.errors import UsageError
 from veilcap.support.files import PathLike
 
@@ -40,7 +41,7 @@ class Photo:
         image = Image.fromarray(self.pixels)
         page = Image.new("RGB", self.size, colour)
         page.paste(image, mask=image)
-        return np.array(page)
+        return pixels_of(page)
 
     @property
     def mask(self) -> np.ndarray:

@@ -16,6 +16,7 @@ from PIL.ExifTags import Base
 from veilcap.photos import colours, repair
 from veilcap.photos.formats import readable_formats
 from veilcap.photos.photo import MAX_PIXELS, Photo, Source, name_of
+from veilcap.photos.strips import pixels_of
 from veilcap.support.errors import UsageError, VeilcapError
 from veilcap.support.files import PathLike
 
@@ -186,7 +187,7 @@ def _from_image(image: Image.Image, name: str, turn: bool) -> Photo:
 
     if upright is not None:
         image = image.transpose(upright)
-    pixels = np.array(image)
+    pixels = pixels_of(image)
     if primaries == colours.DISPLAY_P3 and not profile:
         pixels = colours.from_display_p3(pixels)
     return Photo(pixels, profile, tuple(lost))

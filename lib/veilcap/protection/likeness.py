@@ -8,6 +8,7 @@ from PIL import Image
 
 from veilcap.photos import Photo
 from veilcap.photos.colours import to_srgb
+from veilcap.photos.strips import pixels_of
 from veilcap.regions.boxes import Box, Size
 from veilcap.support.errors import UsageError
 
@@ -91,4 +92,4 @@ def pasted(rgb: np.ndarray, sheet: np.ndarray, patches: Sequence[Box], shape: Si
         part = padded.resize((w, h), Image.Resampling.LANCZOS, (x0, y0, x1, y1))
         picture.paste(part, (x, y))
         left += patch.w + GUTTER
-    return np.array(picture)
+    return pixels_of(picture)

@@ -11,6 +11,7 @@ from PIL import Image
 
 from veilcap.photos import Photo, Source, encode_png, name_of
 from veilcap.photos.colours import to_srgb
+from veilcap.photos.strips import pixels_of
 from veilcap.protection import cells
 from veilcap.protection.envelope import Original, PhotoFile, find_seam, original_of, wrap
 from veilcap.protection.keyring import Keyring
@@ -140,7 +141,7 @@ def _in_srgb(pixels: np.ndarray, profile: bytes | None, size: Size) -> np.ndarra
         image = image.resize(size, Image.Resampling.LANCZOS, reducing_gap=2)
     if profile:
         image = to_srgb(image, profile, "RGB")
-    return np.array(image)
+    return pixels_of(image)
 
 
 def _jpeg(pixels: np.ndarray, quality: int, exif: bytes, optimize: bool = False) -> bytes:
