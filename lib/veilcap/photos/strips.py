@@ -16,5 +16,6 @@ def pixels_of(image: Image.Image) -> np.ndarray:
     """An RGB or RGBA image as (H, W, 3 or 4) uint8. `np.array` would make three whole copies."""
     pixels = np.empty((image.height, image.width, len(image.getbands())), np.uint8)
     for rows in strips(image.height, image.width):
-        pixels[rows] = image.crop((0, rows.start, image.width, rows.stop))
+        strip = image.crop((0, rows.start, image.width, rows.stop))
+        pixels[rows] = np.asarray(strip)
     return pixels
