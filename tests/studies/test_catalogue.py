@@ -99,8 +99,6 @@ UNMEASURED = (
     "recipe/plain",
     "recipe/augmented*",
     "swap/swap-trained-*",
-    "attacks/add-att-scst-large-*",
-    "attacks/scramble-att-scst-large-*",
     "steering/trial-att-fast-words",
     "steering/trial-att-averaged",
 )
